@@ -1,0 +1,42 @@
+"""Mixture models whose kernels are shared between classes."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from zmixfw.estimators.classifier import MixtureClassifier
+    from zmixfw.estimators.mixture import Mixture
+    from zmixfw.model import MixtureModel
+    from zmixfw.registry import hookimpl, list_parts, register
+
+__version__ = "0.1.0"
+__all__ = [
+    "Mixture",
+    "MixtureClassifier",
+    "MixtureModel",
+    "hookimpl",
+    "list_parts",
+    "register",
+]
+
+# Names load on first use, because importing scikit-learn takes a second.
+_HOMES = {
+    "Mixture": "estimators.mixture",
+    "MixtureClassifier": "estimators.classifier",
+    "MixtureModel": "model",
+    "hookimpl": "registry",
+    "list_parts": "registry",
+    "register": "registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"zmixfw.{_HOMES[name]}"), name)
+    if name in ("kernels", "constraints", "trainers", "domains"):
+        return import_module(f"zmixfw.{name}")
+    raise AttributeError(f"module 'zmixfw' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

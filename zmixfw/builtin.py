@@ -1,0 +1,37 @@
+"""The built-in parts, registered as any plugin would register its own."""
+
+from zmixfw import constraints, kernels, trainers
+from zmixfw.registry import hookimpl
+
+
+@hookimpl
+def zmixfw_kernels() -> dict[str, type[kernels.Kernel]]:
+    return {
+        "full": kernels.FullGaussian,
+        "diagonal": kernels.DiagonalGaussian,
+        "diag": kernels.DiagonalGaussian,
+        "spherical": kernels.SphericalGaussian,
+        "tied": kernels.TiedGaussian,
+    }
+
+
+@hookimpl
+def zmixfw_constraints() -> dict[str, type[constraints.Constraint]]:
+    return {
+        "adaptive": constraints.AdaptiveR,
+        "shared": constraints.Shared,
+        "separate": constraints.Separate,
+        "aprbf": constraints.APRBF,
+        "fixed-z": constraints.FixedZ,
+    }
+
+
+@hookimpl
+def zmixfw_trainers() -> dict[str, type[trainers.Trainer]]:
+    return {
+        "em": trainers.EM,
+        "gem": trainers.GEM,
+        "hard": trainers.HardEM,
+        "squarem": trainers.Squarem,
+        "lambda-averaging": trainers.LambdaAveraging,
+    }

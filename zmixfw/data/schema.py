@@ -1,0 +1,140 @@
+"""The columns and classes of a data set, and the encoding of its rows."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+
+from zmixfw.arrays import Array
+from zmixfw.data.columns import MAX_LEVELS, Columns, Levels, find_levels, merge_levels
+from zmixfw.data.source import Partition, Source
+from zmixfw.rows import Batch, cut
+from zmixfw.survey import check_finite
+
+
+@attrs.frozen(eq=False)
+class Schema:
+    """`unlabeled` is the label that marks a row of unknown class, or None."""
+
+    columns: Columns
+    classes: Array
+    unlabeled: Any = None
+
+    @classmethod
+    def discover(cls, source: Source, unlabeled: Any = None, classes: Any = None) -> "Schema":
+        """Find the levels in one pass, and the classes unless they are given. Rows of weight 0 add no class."""
+        found = source.reduce(partial(_Findings.of, unlabeled=unlabeled), _Findings.merge)
+        if not found.weight > 0:
+            raise ValueError("Every sample_weight is zero. At least one must be positive.")
+        columns = Columns.of(source.template, found.levels)
+        for column in (column for column, levels in found.levels.items() if len(levels) > MAX_LEVELS):
+            raise ValueError(
+                f"Column {columns.names[column]!r} has more than {MAX_LEVELS} distinct values of text. "
+                "Drop it if it is an identifier, or convert it if it holds numbers."
+            )
+        if classes is not None:
+            classes = np.asarray(classes)
+        classes = found.classes if classes is None else _distinct(classes[~_is_marker(classes, unlabeled)])
+        if not len(classes):
+            raise ValueError(f"Every row is marked as unlabelled ({unlabeled!r}). Use Mixture to cluster.")
+        if classes.dtype == object and not isinstance(classes[0], str):
+            classes = np.array(classes.tolist())
+        check_classification_targets(np.repeat(classes, 2))
+        return cls(columns, classes, unlabeled)
+
+    def labels(self, y: Array, counted: Any = True) -> Array:
+        """Class numbers, with -1 for unlabelled rows and for rows that are not `counted`."""
+        known = ~_is_marker(y, self.unlabeled) & counted
+        given = y[known]
+        try:
+            places = np.searchsorted(self.classes, given).clip(max=len(self.classes) - 1)
+            strange = given[self.classes[places] != given]
+        except TypeError:
+            strange = given
+        if len(strange):
+            raise ValueError(f"The label {strange.tolist()[0]!r} is not among {self.classes.tolist()}.")
+        labels = np.full(len(y), -1, np.int16 if len(self.classes) < 2**14 else np.int32)
+        labels[known] = places
+        return labels
+
+    def batches(self, part: Partition) -> list[Batch]:
+        weights = check_weights(part.weights)
+        if part.y is None:
+            labels = np.zeros(len(part.X), np.int16)
+        else:
+            labels = self.labels(part.y, True if weights is None else weights > 0)
+        return cut(self.columns.encode(part.X), labels, weights)
+
+    def matrix(self, X: Any) -> Array:
+        """The rows to predict, as numbers."""
+        matrix = self.columns.encode(X)
+        check_finite(matrix, self.columns.names)
+        return matrix
+
+
+def check_weights(weights: Any) -> Array | None:
+    if weights is None:
+        return None
+    numbers: Array = np.asarray(weights, dtype=float)
+    if len(bad := numbers[~((numbers >= 0) & (numbers < np.inf))]):
+        raise ValueError(f"sample_weight must be finite and not negative; got {bad[0]}.")
+    return numbers
+
+
+class _Findings(NamedTuple):
+    levels: Levels
+    classes: Array
+    weight: float
+
+    @classmethod
+    def of(cls, part: Partition, unlabeled: Any) -> "_Findings":
+        weights, y = check_weights(part.weights), part.y
+        if y is None:
+            classes = np.zeros(1, dtype=int)
+        else:
+            classes = _distinct(y[~_is_marker(y, unlabeled) & (True if weights is None else weights > 0)])
+        return cls(find_levels(part.X), classes, len(part.X) if weights is None else weights.sum())
+
+    def merge(self, other: "_Findings") -> "_Findings":
+        classes = _distinct(np.concatenate([self.classes, other.classes]))
+        return _Findings(merge_levels(self.levels, other.levels), classes, self.weight + other.weight)
+
+
+def _is_absent(y: Array) -> Array:
+    if y.dtype != object:
+        return np.asarray(y != y)
+    # Besides None and NaN, this finds pandas.NA, whose comparisons are not booleans.
+    selves = (label is not None and label == label for label in y.tolist())
+    return np.array([same is not True and same is not np.True_ for same in selves], dtype=bool)
+
+
+def _is_marker(y: Array, marker: Any) -> Array:
+    if marker is None:
+        return np.zeros(len(y), dtype=bool)
+    absent = _is_absent(y)
+    if _is_absent(np.array([marker], dtype=object))[0]:
+        return absent
+    marked = np.zeros(len(y), dtype=bool)
+    # In a list of text labels, NumPy has turned -1 into "-1".
+    marked[~absent] = y[~absent] == (str(marker) if y.dtype.kind == "U" else marker)
+    return marked
+
+
+def _distinct(labels: Array) -> Array:
+    if labels.dtype == object:
+        labels = np.fromiter(set(labels.tolist()), dtype=object)
+    if _is_absent(labels).any():
+        raise ValueError(
+            "y contains NaN or None. Drop those rows, or pass unlabeled=float('nan') to use them."
+        )
+    if labels.dtype.kind == "f" and np.isinf(labels).any():
+        raise ValueError("y contains infinity, which is not a class.")
+    try:
+        return np.unique(labels)
+    except TypeError:
+        raise ValueError(
+            "y mixes labels of several types, such as text and numbers. Use one type, or name the marker of "
+            "unlabelled rows with unlabeled=."
+        ) from None

@@ -1,0 +1,101 @@
+"""Weighted k-means on a survey's rows, within the classes that each kernel may serve."""
+
+from typing import Any
+
+import numpy as np
+
+from zmixfw.arrays import Array
+from zmixfw.survey import Survey
+
+LLOYD_STEPS = 10
+ROWS_PER_GROUP = 5
+
+
+def squared_distances(centres: Array, points: Array, norms: Any = None) -> Array:
+    """(m, n). `norms` are the points' squared lengths, if known."""
+    distances: Array = (-2 * centres) @ points.T
+    distances += np.einsum("md,md->m", centres, centres)[:, None]
+    distances += np.einsum("nd,nd->n", points, points) if norms is None else norms
+    return np.maximum(distances, 0, out=distances)
+
+
+def draw(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Indices drawn in proportion to `weights`, with replacement."""
+    cumulative = weights.cumsum()
+    return cumulative.searchsorted(rng.random(count) * cumulative[-1])
+
+
+def first_least(values: Array, axis: int) -> Any:
+    """argmin, with near ties going to the first, so that rounding cannot change a start."""
+    least = values.min(axis=axis, keepdims=True)
+    return (values <= least + 1e-9 * (1 + abs(least))).argmax(axis=axis)
+
+
+def k_means(points: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Centres (count, d) from greedy k-means++ seeds and a few of Lloyd's steps."""
+    if count == 1:
+        return np.asarray(weights @ points / weights.sum())[None]
+    norms = np.einsum("nd,nd->n", points, points)
+    seeds = [draw(weights, 1, rng)[0]]
+    nearest = squared_distances(points[seeds], points, norms)[0]
+    for _ in range(count - 1):
+        candidates = draw(weights * nearest, 2 + 2 * int(np.log(count)), rng)
+        reached = np.minimum(squared_distances(points[candidates], points, norms), nearest)
+        best = first_least(reached @ weights, 0)
+        seeds.append(candidates[best])
+        nearest = reached[best]
+    centres, groups = points[seeds], None
+    for _ in range(LLOYD_STEPS):
+        previous, groups = groups, first_least(squared_distances(centres, points, norms), 0)
+        if previous is not None and (previous == groups).all():
+            break
+        members = (groups == np.arange(count)[:, None]) * weights
+        sizes = members.sum(axis=1, keepdims=True)
+        np.divide(members @ points, sizes, out=centres, where=sizes > 0)
+    return centres
+
+
+def rows_for(classes: Array, labels: Array) -> Array:
+    """Which rows a kernel for the masked `classes` (K,) starts from. Unlabelled rows need all classes."""
+    rows: Array = np.append(classes, classes.all())[labels]
+    return rows
+
+
+def masked_centres(points: Array, survey: Survey, mask: Array, rng: np.random.Generator) -> Array:
+    """Centres (M, d). Kernels with equal rows in `mask` (M, K) divide the rows of those classes."""
+    centres = np.zeros((len(mask), points.shape[1]))
+    alike: dict[bytes, list[int]] = {}
+    for j, classes in enumerate(mask):
+        alike.setdefault(classes.tobytes(), []).append(j)
+    for kernels in alike.values():
+        if (rows := rows_for(mask[kernels[0]], survey.labels)).any():
+            centres[kernels] = k_means(points[rows], survey.weights[rows], len(kernels), rng)
+    return centres
+
+
+def rough_groups(points: Array, survey: Survey, n_kernels: int) -> Array:
+    """A clustering (s,) from which priors take their scale.
+
+    It uses no seed of the user's, so the objective depends on the data and the options alone.
+    """
+    rng = np.random.default_rng(0)
+
+    def cluster(rows: Any, count: int) -> tuple[Array, float]:
+        own, weights = points[rows], survey.weights[rows]
+        count = min(count, max(len(own) // ROWS_PER_GROUP, 1))
+        distances = squared_distances(k_means(own, weights, count, rng), own)
+        return first_least(distances, 0), float(distances.min(axis=0) @ weights)
+
+    labels = np.unique(survey.labels)
+    share = -(-n_kernels // max((labels >= 0).sum(), 1))
+    groups, spread = np.empty(len(points), dtype=int), 0.0
+    for place, label in enumerate(labels):
+        own, inertia = cluster(survey.labels == label, share if label >= 0 else n_kernels)
+        groups[survey.labels == label] = own + place * n_kernels
+        spread += inertia
+    # Groups within classes suit a classifier, unless far-apart clusters cut across the classes.
+    if len(labels) > 1 and share < 8:
+        pooled, inertia = cluster(slice(None), n_kernels)
+        if 10 * inertia < spread:
+            return pooled
+    return groups

@@ -1,0 +1,42 @@
+"""What a trainer returns."""
+
+import attrs
+import numpy as np
+
+from zmixfw.arrays import Array
+from zmixfw.constraints.base import Constraint
+from zmixfw.engine.loop import Run
+from zmixfw.engine.problem import Problem, State
+from zmixfw.model import MixtureModel
+
+
+@attrs.frozen(eq=False)
+class Member:
+    """One trained mixture.
+
+    Attributes:
+        constraint: The scheme of its last run.
+        state: Where that run ended.
+        r: (M, K), r at the end of its first run: for adaptive r, what was learned.
+        parents: (M,), the first-level kernel of each kernel, if kernels were split.
+    """
+
+    constraint: Constraint
+    state: State
+    r: Array
+    parents: Array | None = None
+
+
+@attrs.frozen(eq=False)
+class Fit:
+    """The mixtures whose class densities are averaged (usually one), and the runs that led to them."""
+
+    members: list[Member]
+    runs: list[Run]
+
+    def model(self, problem: Problem) -> MixtureModel:
+        return MixtureModel.average([problem.model(m.state.point, m.parents) for m in self.members])
+
+    @property
+    def r(self) -> Array:
+        return np.vstack([member.r for member in self.members])

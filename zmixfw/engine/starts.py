@@ -1,0 +1,165 @@
+"""Starts of several kinds, and short trial runs to choose among them.
+
+A start is a set of responsibilities for the survey's rows, so it serves any kernel family.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from operator import add
+
+import attrs
+import numpy as np
+
+from zmixfw.arrays import Array
+from zmixfw.constraints.base import starting_r
+from zmixfw.engine.clusters import draw, first_least, masked_centres, rows_for, squared_distances
+from zmixfw.engine.loop import Step, run
+from zmixfw.engine.problem import Point, Problem, State
+from zmixfw.model import MixtureModel
+from zmixfw.rows import Batch, MemoryRows, Rows, cut
+from zmixfw.softmax import softmax
+from zmixfw.survey import Survey
+
+# Each round gives the surviving starts this many more steps, then keeps the better half.
+TRIAL_ROUNDS = (4, 6)
+TRIAL_TOL = 1e-3
+PEAK_CANDIDATES = 256
+
+
+@attrs.frozen(eq=False)
+class _Starter:
+    """Makes responsibilities (M, s) for the survey's rows, embedded as `points`."""
+
+    points: Array
+    survey: Survey
+    r: Array
+    rng: np.random.Generator
+
+    def _distances(self, centres: Array, mask: Array) -> Array:
+        # A class that the mask leaves without a kernel may use any that r allows.
+        mask = np.where(mask.any(axis=0), mask, self.r > 0)
+        allowed = np.column_stack([mask, np.ones(len(mask), dtype=bool)])[:, self.survey.labels]
+        return np.where(allowed, squared_distances(centres, self.points), np.inf)
+
+    def _k_means(self, mask: Array) -> Array:
+        return self._distances(masked_centres(self.points, self.survey, mask, self.rng), mask)
+
+    def _nearest(self, distances: Array) -> Array:
+        return np.asarray(first_least(distances, 0) == np.arange(len(distances))[:, None], dtype=float)
+
+    def k_means(self) -> Array:
+        return self._nearest(self._k_means(self.r > 0))
+
+    def class_k_means(self) -> Array:
+        owned = np.zeros(self.r.shape, dtype=bool)
+        order = self.rng.permutation(self.r.shape[1])
+        for j, access in enumerate(self.r[:, order]):
+            loads = np.where(access == access.max(), owned.sum(axis=0)[order], np.inf)
+            owned[j, order[loads.argmin()]] = True
+        return self._nearest(self._k_means(owned))
+
+    def random(self) -> Array:
+        """Broad kernels about random rows."""
+        weights, centres = self.survey.weights.copy(), np.zeros((len(self.r), self.points.shape[1]))
+        for j, classes in enumerate(self.r > 0):
+            if (chances := weights * rows_for(classes, self.survey.labels)).any():
+                row = draw(chances, 1, self.rng)[0]
+                centres[j], weights[row] = self.points[row], weights[row] * 1e-9
+        resp = np.ascontiguousarray(self._distances(centres, self.r > 0) / -2)
+        softmax(resp)
+        return resp
+
+    def peak(self) -> Array:
+        """k-means, with its smallest kernel moved to the densest spot, where a tight cluster may hide."""
+        distances = self._k_means(self.r > 0)
+        j = first_least(self._nearest(distances) @ self.survey.weights, 0)
+        rows = np.flatnonzero(np.isfinite(distances[j]))
+        size = max(len(rows) // 100, 10)
+        distances[j] = np.where(np.isfinite(distances[j]), 1e300, np.inf)
+        if len(rows) > size:
+            candidates = self.points[self.rng.permutation(rows)[:PEAK_CANDIDATES]]
+            near = squared_distances(candidates, self.points[rows])
+            radii = np.partition(near, size, axis=1)[:, size]
+            best = first_least(radii, 0)
+            distances[j, rows[near[best] <= radii[best] + 1e-9]] = -1
+        return self._nearest(distances)
+
+
+KINDS: dict[str, Callable[[_Starter], Array]] = {
+    "class-kmeans": _Starter.class_k_means,
+    "kmeans": _Starter.k_means,
+    "random": _Starter.random,
+    "peak": _Starter.peak,
+}
+AUTO = ("class-kmeans", "random", "kmeans", "peak", "random", "class-kmeans", "random", "class-kmeans")
+
+
+def choose_start(problem: Problem, step: Step) -> Point:
+    """The given model, or the best of `problem.n_init` starts after short runs on the survey's rows."""
+    if isinstance(problem.init, MixtureModel):
+        if problem.init.n_kernels != problem.n_kernels:
+            raise ValueError(
+                f"The starting model has {problem.init.n_kernels} kernels, but {problem.n_kernels} are asked "
+                "for. Change n_kernels, or start afresh."
+            )
+        return problem.point(problem.init.params, problem.init.weights)
+    survey = problem.survey
+    r = starting_r(problem.constraint, problem.n_kernels, problem.classes)
+    starter = _Starter(problem.kernel.embed(survey), survey, r, np.random.default_rng(problem.seed))
+    kinds = AUTO if problem.init == "auto" else (problem.init,)
+    is_forced = ((r > 0).sum(axis=0) == 1).all() and not survey.totals[-1]
+    points, seen = [], set()
+    for attempt in range(1 if is_forced else problem.n_init):
+        resp = KINDS[kinds[attempt % len(kinds)]](starter)
+        signature = frozenset(hash((row.tobytes(), own.tobytes())) for row, own in zip(resp, r, strict=True))
+        if signature not in seen:
+            seen.add(signature)
+            points.append(_point_from(problem, (resp * survey.weights).T, r))
+    return points[0] if len(points) == 1 else _best_after_trials(problem, step, points)
+
+
+def _point_from(problem: Problem, resp: Array, r: Array) -> Point:
+    survey, used = problem.survey, resp.any(axis=0)
+    params = problem.kernel.init(survey.X, np.where(used, resp, 1e-9 * survey.weights[:, None]))
+    counts = resp.T @ (survey.labels[:, None] == np.arange(r.shape[1]))
+    # EM never revives a weight of 0, so each class gets a little of every kernel that it may use.
+    counts += np.outer(used, counts.sum(axis=0)) / (4 * len(r))
+    even = (r > 0) / (r > 0).sum(axis=0)
+    return Point(params, problem.constraint.update(even, counts * (r > 0)), r)
+
+
+def _best_after_trials(problem: Problem, step: Step, points: list[Point]) -> Point:
+    survey = problem.survey
+    trial = problem.replace(
+        rows=MemoryRows(cut(survey.X, survey.labels, survey.weights)),
+        survey=attrs.evolve(survey, totals=survey.totals * (survey.weights.sum() / survey.totals.sum())),
+        tol=TRIAL_TOL,
+        journal=None,
+    )
+    for steps in TRIAL_ROUNDS:
+        short = trial.replace(max_iter=min(steps, problem.max_iter))
+        states = [run(short, step, point).state for point in points]
+        losses = np.array([-_merit(trial, state) for state in states]) / survey.weights.sum()
+        order = np.argsort(losses.round(7), kind="stable")
+        points = [states[i].point for i in order[: -(-len(order) // 2)]]
+        if len(points) == 1:
+            break
+    return points[0]
+
+
+def _merit(problem: Problem, state: State) -> float:
+    if len(problem.classes) == 1:
+        return state.objective
+    # The objective settles the choice between starts that classify equally well.
+    return discrimination(problem.rows, problem.model(state.point)) + 1e-3 * state.objective
+
+
+def discrimination(rows: Rows, model: MixtureModel) -> float:
+    """Σ log P(k | x) over the labelled rows. It ranks classifiers better than the likelihood does."""
+    return rows.reduce(partial(_discrimination, model), add)
+
+
+def _discrimination(model: MixtureModel, batch: Batch) -> float:
+    chances = model.class_posterior(batch.X)[np.arange(len(batch.X)), batch.labels]
+    terms = np.log(np.maximum(chances, 1e-12)) * (batch.labels >= 0)
+    return float(terms.sum() if batch.weights is None else terms @ batch.weights)

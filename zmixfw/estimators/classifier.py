@@ -1,0 +1,158 @@
+"""The classifier."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from zmixfw.arrays import Array
+from zmixfw.constraints.base import Constraint
+from zmixfw.data.schema import Schema
+from zmixfw.data.source import Source
+from zmixfw.engine import Fit, Problem
+from zmixfw.estimators import setup
+from zmixfw.estimators.single import SingleModelEstimator
+from zmixfw.model import MixtureModel
+from zmixfw.part import check_number
+from zmixfw.registry import resolve
+from zmixfw.survey import Survey
+
+
+class MixtureClassifier(ClassifierMixin, SingleModelEstimator):  # type: ignore[misc]
+    """Classifies by Bayes' rule, with class densities that draw on one pool of kernels.
+
+    Args:
+        n_kernels: M, for all classes together. Default: what the constraint or the starting model implies;
+            failing that, one for every 10(d + 1) labelled rows, and from 1 to 5 for each class.
+        kernel: The family, as a name or a `Kernel`. Default: "full". Text, category and boolean columns of a
+            data frame are modelled as categorical beside it.
+        constraint: The sharing scheme, as a name or a `Constraint`. Default: "adaptive".
+        trainer: A name or a `Trainer`. Default: "squarem".
+        class_prior: P(k), as a list in the order of `classes_` or a dict. Default: the classes' shares.
+        unlabeled: The label that marks a row of unknown class, such as -1 or NaN. Default: none.
+        init: "kmeans", "class-kmeans", "random", "peak", a `MixtureModel`, or "auto" (default) for a mix.
+        n_init: The number of starts. The best after a short run goes on. Default: 8.
+        frozen: Parameters that keep their starting values, such as ("means", "weights"). Default: none.
+        max_iter: The most iterations in one run. Default: 1000.
+        tol: A run stops when the estimated remaining gain for each row is below this. 0 runs `max_iter`
+            iterations. Default: 1e-5.
+        warm_start: Start each `fit` from the last model. Default: False.
+        random_state: The seed of the starts, and of `sample`. Default: none.
+        verbose: Show a progress bar. Default: 0.
+
+    Attributes:
+        model_: The `MixtureModel`.
+        classes_: (K,), the sorted labels.
+        z_: (M, K), 1 where a class may use a kernel. For adaptive r, this is Z*.
+        r_: (M, K), the r of training. For adaptive r, this is what its first phase learned.
+        history_: For each run behind the model, the objective at its start and after each iteration.
+        n_iter_: The iterations of all those runs.
+        converged_: Whether all of them converged.
+        n_kernels_: The M that was asked for or implied. Some trainers return more kernels.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> X, y = load_iris(return_X_y=True)
+        >>> MixtureClassifier(random_state=0).fit(X, y).predict(X[[0, 50, 100]])
+        array([0, 1, 2])
+    """
+
+    def __init__(
+        self,
+        n_kernels: int | None = None,
+        *,
+        kernel: Any = "full",
+        constraint: Any = "adaptive",
+        trainer: Any = "squarem",
+        class_prior: Any = None,
+        unlabeled: Any = None,
+        init: Any = "auto",
+        n_init: int = 8,
+        frozen: Any = (),
+        max_iter: int = 1000,
+        tol: float = 1e-5,
+        warm_start: bool = False,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_kernels = n_kernels
+        self.kernel = kernel
+        self.constraint = constraint
+        self.trainer = trainer
+        self.class_prior = class_prior
+        self.unlabeled = unlabeled
+        self.init = init
+        self.n_init = n_init
+        self.frozen = frozen
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _labels(self, y: Any) -> Any:
+        return require_labels(self, y)
+
+    def _discover(self, source: Source, classes: Any = None) -> Schema:
+        return Schema.discover(source, self.unlabeled, classes)
+
+    def _constraint(self) -> Constraint:
+        return resolve(Constraint, self.constraint)
+
+    def _class_prior(self, totals: Array) -> Array:
+        return setup.class_prior(self.class_prior, self._schema.classes, totals)
+
+    def _given_n_kernels(self) -> int | None:
+        if self.n_kernels is None:
+            return self._constraint().implied_n_kernels()
+        check_number("n_kernels", self.n_kernels, 1, whole=True)
+        return int(self.n_kernels)
+
+    def _train_any_size(
+        self, survey: Survey, train: Callable[[int], tuple[Problem, Fit]]
+    ) -> tuple[Problem, Fit]:
+        labelled = survey.totals[:-1]
+        return train(len(labelled) * int(np.clip(labelled.mean() // (10 * len(survey.names) + 10), 1, 5)))
+
+    def _publish(self, problem: Problem, fit: Fit) -> None:
+        super()._publish(problem, fit)
+        self.classes_, self.z_, self.r_ = self._schema.classes, self.model_.z, fit.r
+
+    @property
+    def n_parameters_(self) -> int:
+        """The number of free parameters, with the class prior unless it was given."""
+        return super().n_parameters_ + (len(self.classes_) - 1 if self.class_prior is None else 0)
+
+    def predict(self, X: Any) -> Any:
+        """The likeliest label of each row, (n,)."""
+        posterior, classes = self._posterior(MixtureModel.class_posterior), self.classes_
+        return self._map(X, lambda rows: classes[posterior(rows).argmax(axis=1)])
+
+    def predict_proba(self, X: Any) -> Any:
+        """P(k | x), (n, K), with columns in the order of `classes_`."""
+        return self._map(X, self._posterior(MixtureModel.class_posterior))
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """log P(k | x), (n, K). It stays accurate where the probability underflows."""
+        return self._map(X, self._posterior(MixtureModel.class_log_posterior))
+
+    def sample(self, n_samples: int = 1, label: Any = None, random_state: Any = None) -> tuple[Any, Array]:
+        """Draw rows (n, d) and their labels (n,), from the class `label` alone if it is given.
+
+        `random_state` defaults to the estimator's. A model fitted on a data frame returns a data frame.
+        """
+        check_is_fitted(self)
+        known = self.classes_.tolist()
+        if label is not None and label not in known:
+            raise ValueError(f"The label {label!r} is not among {known}.")
+        X, classes, _ = self._sample(n_samples, None if label is None else known.index(label), random_state)
+        return X, self.classes_[classes]
+
+
+def require_labels(estimator: Any, y: Any) -> Any:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None. Use Mixture to cluster.")
+    return y

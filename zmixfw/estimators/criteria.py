@@ -1,0 +1,55 @@
+"""Sums and counts behind the information criteria."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from zmixfw.arrays import Array
+from zmixfw.data.schema import Schema, check_weights
+from zmixfw.data.source import Partition, Source
+from zmixfw.model import MixtureModel
+
+
+class Totals(NamedTuple):
+    """Minus the weighted log-likelihood, and the sum of the weights."""
+
+    loss: float
+    weight: float
+
+    @classmethod
+    def of(
+        cls, model: MixtureModel, X: Array, labels: Array | None, weights: Array | None, entropy: bool = False
+    ) -> "Totals":
+        terms = model.log_density(X, labels)
+        if entropy:
+            terms += np.log(model.kernel_posterior(X, labels).max(axis=1))
+        if weights is None:
+            return cls(-float(terms.sum()), len(X))
+        return cls(-float(terms[weights > 0] @ weights[weights > 0]), float(weights.sum()))
+
+    def merge(self, other: "Totals") -> "Totals":
+        return Totals(self.loss + other.loss, self.weight + other.weight)
+
+    def bic(self, n_parameters: int) -> float:
+        return 2 * self.loss + n_parameters * math.log(self.weight)
+
+
+def of_source(
+    source: Source, model: MixtureModel, schema: Schema, check: Callable[[Array], Array], *, entropy: bool
+) -> Totals:
+    def total(part: Partition) -> Totals:
+        weights = check_weights(part.weights)
+        labels = None if part.y is None else schema.labels(part.y, True if weights is None else weights > 0)
+        return Totals.of(model, check(schema.matrix(part.X)), labels, weights, entropy)
+
+    totals = source.reduce(total, Totals.merge)
+    if not totals.weight:
+        raise ValueError("Every sample_weight is zero. At least one must be positive.")
+    return totals
+
+
+def n_parameters(model: MixtureModel, frozen: Collection[str], totals: Array) -> int:
+    """A weight that stands for less than a thousandth of a row is empty."""
+    return model.n_parameters(frozen, negligible=1e-3 / max(totals.sum(), 1e3))

@@ -1,0 +1,78 @@
+"""From an estimator's options and a survey of the data, to the parts of a training problem."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from zmixfw.arrays import Array, take
+from zmixfw.data.columns import Columns
+from zmixfw.engine.clusters import rough_groups
+from zmixfw.engine.starts import KINDS
+from zmixfw.kernels.base import Kernel
+from zmixfw.model import MixtureModel
+from zmixfw.survey import SAMPLE_ROWS, Survey
+
+MAX_KERNELS = SAMPLE_ROWS // 2
+
+
+def kernel_for(kernel: Kernel, columns: Columns) -> Kernel:
+    return kernel
+
+
+def bind(kernel: Kernel, survey: Survey, n_kernels: int) -> Kernel:
+    if n_kernels > MAX_KERNELS:
+        raise ValueError(f"n_kernels is {n_kernels}, and the limit is {MAX_KERNELS}.")
+    kernel.check_data(survey, n_kernels)
+    return kernel.bind(survey, rough_groups(kernel.embed(survey), survey, n_kernels))
+
+
+def check_init(init: Any) -> None:
+    if not (isinstance(init, MixtureModel) or (isinstance(init, str) and init in ("auto", *KINDS))):
+        raise ValueError(f"init must be a MixtureModel or one of {['auto', *KINDS]}; got {init!r}.")
+
+
+def check_start(start: MixtureModel, kernel: Kernel, survey: Survey, n_kernels: int) -> None:
+    """A model to start from must fit the family, the classes and the columns."""
+    n_classes, n_features = len(survey.totals) - 1, len(survey.names)
+    if start.n_classes != n_classes:
+        raise ValueError(f"The starting model has {start.n_classes} classes, but the data has {n_classes}.")
+    try:
+        MixtureModel(kernel, start.params, start.weights)
+    except ValueError as error:
+        raise ValueError(f"The starting model does not fit the kernel option: {error}") from None
+    for name, domain in kernel.domains().items():
+        if domain.tied and len(np.unique(start.params[name], axis=0)) > 1 and start.n_kernels == n_kernels:
+            raise ValueError(f"{type(kernel).__name__} needs the same {name!r} in every starting kernel.")
+    own = kernel.init(survey.X, survey.weights[:, None])
+    for name, values in take(start.params, slice(1)).items():
+        if values.shape != own[name].shape:
+            raise ValueError(
+                f"In the starting model, each kernel's {name!r} has shape {values.shape[1:]}, but this data "
+                f"({n_features} features) needs {own[name].shape[1:]}."
+            )
+
+
+def frozen_names(frozen: Any, kernel: Kernel) -> frozenset[str]:
+    known = [*kernel.domains(), "weights"]
+    names = [frozen] if isinstance(frozen, str) else frozen
+    if not isinstance(names, list | tuple | set | frozenset) or not all(name in known for name in names):
+        raise ValueError(f"frozen must list some of {known}; got {frozen!r}.")
+    return frozenset(names)
+
+
+def class_prior(given: Any, classes: Array, totals: Array) -> Array:
+    if given is None:
+        shares: Array = totals[:-1] / totals[:-1].sum()
+        return shares
+    listed = [given.get(label) for label in classes.tolist()] if isinstance(given, Mapping) else given
+    try:
+        prior = np.array(listed, dtype=float)
+    except (TypeError, ValueError):
+        prior = np.empty(0)
+    if prior.shape != classes.shape or not (prior >= 0).all() or abs(prior.sum() - 1) > 1e-6:
+        raise ValueError(
+            f"class_prior must give a probability for each of {classes.tolist()}, summing to 1; got {given!r}."
+        )
+    shares = prior / prior.sum()
+    return shares

@@ -1,0 +1,278 @@
+"""Fitting one mixture model: what the classifier and the clusterer share."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, Self
+
+import attrs
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from zmixfw.arrays import Array
+from zmixfw.constraints.base import Constraint
+from zmixfw.data.schema import Schema
+from zmixfw.data.source import Partition, Source, is_frame
+from zmixfw.engine import Fit, Member, Problem, Run, State
+from zmixfw.engine.loop import Journal, Mark
+from zmixfw.estimators import criteria, setup
+from zmixfw.estimators.base import Estimator
+from zmixfw.estimators.progress import FitStopped, Progress, Reporter
+from zmixfw.kernels.base import Kernel
+from zmixfw.model import MixtureModel
+from zmixfw.part import check_number
+from zmixfw.registry import resolve
+from zmixfw.survey import Survey, sketch
+from zmixfw.trainers.base import Trainer
+
+Callback = Callable[[Progress], Any] | None
+
+
+@attrs.frozen(eq=False)
+class Training:
+    """What a fit leaves behind for later ones. It holds no rows."""
+
+    members: list[Member]
+    totals: Array
+    low: Array
+    high: Array
+    frozen: tuple[str, ...]
+
+
+@attrs.frozen(eq=False)
+class Attempt:
+    """What determines a fit besides its data and options, and how far it has got."""
+
+    seed: int
+    init: MixtureModel | str
+    n_kernels: int | None
+    marks: list[Mark]
+
+
+class SingleModelEstimator(Estimator):
+    n_kernels: Any
+    kernel: Any
+    trainer: Any
+    init: Any
+    n_init: int
+    frozen: Any
+    max_iter: int
+    tol: float
+    warm_start: bool
+    random_state: Any
+    verbose: Any
+    model_: MixtureModel
+    n_kernels_: int
+    _training: Training
+    _unfinished: Attempt | None
+
+    # What the classifier and the clusterer define.
+
+    def _labels(self, y: Any) -> Any:
+        raise NotImplementedError
+
+    def _discover(self, source: Source, classes: Any = None) -> Schema:
+        raise NotImplementedError
+
+    def _constraint(self) -> Constraint:
+        raise NotImplementedError
+
+    def _class_prior(self, totals: Array) -> Array:
+        raise NotImplementedError
+
+    def _given_n_kernels(self) -> int | None:
+        raise NotImplementedError
+
+    def _train_any_size(
+        self, survey: Survey, train: Callable[[int], tuple[Problem, Fit]]
+    ) -> tuple[Problem, Fit]:
+        """Train when neither the options nor a starting model give the number of kernels."""
+        raise NotImplementedError
+
+    # Fitting.
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, callback: Callback = None) -> Self:
+        """Train on X. If this raises, the estimator stays as it was.
+
+        Args:
+            X: (n, d), an array, data frame, memory map or Dask collection. NaN is a missing cell.
+            y: (n,), the labels. `Mixture` ignores them.
+            sample_weight: (n,). A weight of 2 is the same as the row given twice. Default: 1.
+            callback: Called with a `Progress` after each iteration. It may return True to stop.
+        """
+        with self._draft() as draft:
+            warm = self.warm_start and self.__sklearn_is_fitted__()
+            source = draft._open(X, self._labels(y), sample_weight, reset=not warm)
+            schema = self._discover(source, self._schema.classes if warm else None)
+            draft._schema = self._schema if warm else schema
+            draft._fit(source, self._attempt(warm), callback)
+        return self
+
+    def resume(self, X: Any, y: Any = None, sample_weight: Any = None, *, callback: Callback = None) -> Self:
+        """Finish a stopped or checkpointed fit on the same data. The result is that of an unbroken fit."""
+        check_is_fitted(self)
+        if (attempt := self._unfinished) is None:
+            raise ValueError("This fit ran to its end, so there is nothing to resume. See warm_start.")
+        with self._draft() as draft:
+            marks = [attrs.evolve(mark, history=list(mark.history)) for mark in attempt.marks]
+            draft._fit(
+                draft._open(X, self._labels(y), sample_weight), attrs.evolve(attempt, marks=marks), callback
+            )
+        return self
+
+    def _attempt(self, warm: bool) -> Attempt:
+        check_number("n_init", self.n_init, 1, whole=True)
+        check_number("max_iter", self.max_iter, 1, whole=True)
+        check_number("tol", self.tol, 0)
+        setup.check_init(self.init)
+        init, n_kernels = self.model_ if warm else self.init, self._given_n_kernels()
+        if n_kernels is None and isinstance(init, MixtureModel):
+            n_kernels = self.n_kernels_ if warm else init.n_kernels
+        return Attempt(int(check_random_state(self.random_state).randint(2**31)), init, n_kernels, [])
+
+    def _fit(self, source: Source, attempt: Attempt, callback: Callback) -> None:
+        rows = source.rows(self._schema.batches)
+        survey = sketch(rows, len(self._schema.classes)).survey(rows, self._schema.columns.names)
+        self._fit_survey(survey, attempt, callback)
+        if self.tol and not self.converged_ and self._unfinished is None:
+            message = f"A run reached max_iter={self.max_iter} before it converged. Raise max_iter or tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _fit_survey(self, survey: Survey, attempt: Attempt, callback: Callback = None) -> None:
+        trainer = resolve(Trainer, self.trainer)
+        with tqdm(desc=type(self).__name__, unit=" iterations") if self.verbose else nullcontext() as bar:
+            journal = Journal(Reporter(callback, bar, partial(self._snapshot, attempt)), attempt.marks)
+
+            def train(n_kernels: int) -> tuple[Problem, Fit]:
+                problem = self._problem(survey, n_kernels, attempt).replace(journal=journal)
+                return problem, trainer.fit(problem)
+
+            try:
+                size = attempt.n_kernels
+                self._publish(*(self._train_any_size(survey, train) if size is None else train(size)))
+            except FitStopped as stop:
+                vars(self).update(vars(stop.args[0]))
+
+    def _problem(self, survey: Survey, n_kernels: int, attempt: Attempt) -> Problem:
+        kernel = setup.kernel_for(resolve(Kernel, self.kernel), self._schema.columns)
+        kernel, constraint = setup.bind(kernel, survey, n_kernels), self._constraint()
+        if isinstance(attempt.init, MixtureModel):
+            setup.check_start(attempt.init, kernel, survey, n_kernels)
+            constraint = constraint.resumed(attempt.init.z)
+        return Problem(
+            rows=survey.rows,
+            survey=survey,
+            kernel=kernel,
+            constraint=constraint,
+            n_kernels=n_kernels,
+            classes=self._schema.classes,
+            class_prior=self._class_prior(survey.totals),
+            init=attempt.init,
+            n_init=self.n_init,
+            frozen=setup.frozen_names(self.frozen, kernel),
+            max_iter=self.max_iter,
+            tol=self.tol,
+            seed=attempt.seed,
+        )
+
+    def _publish(self, problem: Problem, fit: Fit) -> None:
+        survey = problem.survey
+        self.model_, self.n_kernels_ = fit.model(problem), problem.n_kernels
+        self.history_ = [run.history for run in fit.runs]
+        self.n_iter_ = sum(len(history) - 1 for history in self.history_)
+        self.converged_ = all(run.converged for run in fit.runs)
+        self._training = Training(
+            fit.members, survey.totals, survey.low, survey.high, (*sorted(problem.frozen),)
+        )
+        self._unfinished = None
+
+    def _snapshot(self, attempt: Attempt, problem: Problem, state: State, marks: list[Mark]) -> Self:
+        snapshot = copy.copy(self)
+        runs = [Run(state, np.array(mark.history), converged=False) for mark in marks]
+        snapshot._publish(problem, Fit([Member(problem.constraint, state, state.point.r)], runs))
+        snapshot._unfinished = attrs.evolve(attempt, marks=marks)
+        return snapshot
+
+    def _allows_missing(self) -> bool:
+        return resolve(Kernel, self.kernel).allows_missing
+
+    # Using the model.
+
+    def _posterior(self, method: Callable[[MixtureModel, Array], Array]) -> Callable[[Array], Array]:
+        """A method of the model, made blind to columns that were constant in training."""
+        check_is_fitted(self)
+        model, low, high = self.model_, self._training.low, self._training.high
+        check, constant = self._missing_check(), low == high
+        return lambda X: method(model, np.where(constant, low, check(X)) if constant.any() else check(X))
+
+    def _missing_check(self) -> Callable[[Array], Array]:
+        check_is_fitted(self)
+        kernel, names = self.model_.kernel, self._schema.columns.names
+
+        def check(X: Array) -> Array:
+            if not kernel.allows_missing:
+                kernel.check_missing(np.isnan(X).any(axis=0), names)
+            return X
+
+        return check
+
+    def score_samples(self, X: Any) -> Any:
+        """log p(x) for each row, (n,). Missing cells are integrated out."""
+        check = self._missing_check()
+        model = self.model_
+        return self._map(X, lambda rows: model.log_density(check(rows)))
+
+    def impute(self, X: Any, y: Any = None) -> Any:
+        """X with each missing cell replaced by its conditional expectation, or its likeliest level.
+
+        A classifier uses the labels `y` (n,) where they are known. A data frame comes back as a data frame.
+        """
+        source = self._open(X, y if y is None else self._labels(y))
+        schema, model, check = self._schema, self.model_, self._missing_check()
+
+        def fill(part: Partition) -> Array:
+            return model.impute(
+                check(schema.matrix(part.X)), None if part.y is None else schema.labels(part.y)
+            )
+
+        filled = source.map(fill, lambda: np.empty((0, len(schema.columns.names))))
+        if not is_frame(X) or not isinstance(filled, np.ndarray):
+            return filled
+        return schema.columns.fill(X, filled)
+
+    def _sample(self, n_samples: int, label: int | None, random_state: Any) -> tuple[Any, Array, Array]:
+        check_is_fitted(self)
+        check_number("n_samples", n_samples, 1, whole=True)
+        seed = self.random_state if random_state is None else random_state
+        X, classes, kernels = self.model_.sample(n_samples, label, seed)
+        columns = self._schema.columns
+        return columns.decode(X) if columns.from_frame else X, classes, kernels
+
+    @property
+    def n_parameters_(self) -> int:
+        """The number of free parameters. Masked, frozen and empty ones count as none."""
+        check_is_fitted(self)
+        return criteria.n_parameters(self.model_, self._training.frozen, self._training.totals)
+
+    def _totals(self, X: Any, y: Any, sample_weight: Any, *, entropy: bool = False) -> criteria.Totals:
+        labels = None if y is None else self._labels(y)
+        source, schema, model = self._open(X, labels, sample_weight), self._schema, self.model_
+        check = self._missing_check()
+        return criteria.of_source(source, model, schema, check, entropy=entropy)
+
+    def bic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion; lower is better. A classifier given `y` scores p(x, k)."""
+        return self._totals(X, y, sample_weight).bic(self.n_parameters_)
+
+    def aic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Akaike's information criterion; lower is better. A classifier given `y` scores p(x, k)."""
+        return 2 * (self._totals(X, y, sample_weight).loss + self.n_parameters_)
+
+    def icl(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The integrated completed likelihood: BIC less 2 Σ log max_j P(j | row). Lower is better."""
+        return self._totals(X, y, sample_weight, entropy=True).bic(self.n_parameters_)

@@ -1,0 +1,87 @@
+"""An M-step for any family, from its log-density alone."""
+
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from zmixfw.arrays import Array, Arrays
+from zmixfw.domains import Chart, Domains
+from zmixfw.kernels.base import Kernel
+
+STEP = 1e-5  # near the cube root of machine epsilon: best for central differences
+DAMPING = 1e-6
+
+
+def solver_for(kernel: Kernel, frozen: Collection[str]) -> Kernel:
+    """The family's own M-step if it has one for these frozen parameters, and numerical ascent if not."""
+    return kernel.solver(frozen) or Ascent(family=kernel, frozen=tuple(frozen))
+
+
+def derivatives(function: Callable[[Arrays], Array], chart: Chart) -> Array:
+    """Differentiate a function with values (..., M) in each kernel's free coordinates, giving (p, ..., M).
+
+    Kernels do not affect each other, so one coordinate of all kernels moves at a time.
+    """
+    slopes = [
+        (function(chart.from_free(chart.origin + step)) - function(chart.from_free(chart.origin - step)))
+        for step in STEP * np.eye(chart.origin.shape[1])
+    ]
+    return np.array(slopes) / (2 * STEP) if slopes else np.empty((0, *function(chart.params).shape))
+
+
+class Ascent(Kernel):
+    """Wraps a family, and proposes a quasi-Newton step on Q from the scores of the rows.
+
+    The curvature is the sum of the scores' outer products (Berndt, Hall, Hall and Hausman, 1974). It adds
+    over rows, is never indefinite, and makes the step independent of the parameters' units.
+    """
+
+    family: Kernel
+    frozen: tuple[str, ...] = ()
+
+    @property
+    def update_is_safe(self) -> bool:
+        return False
+
+    def domains(self) -> Domains:
+        return {name: domain for name, domain in self.family.domains().items() if name not in self.frozen}
+
+    def log_density(self, params: Arrays, X: Array) -> Array:
+        return self.family.log_density(params, X)
+
+    def log_prior(self, params: Arrays) -> Array:
+        return self.family.log_prior(params)
+
+    def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
+        slopes = derivatives(lambda moved: self.log_density(moved, X), Chart(self.domains(), params))
+        scores = np.where(np.isfinite(slopes) & (resp > 0), slopes, 0).transpose(2, 0, 1)
+        weighted = scores * resp.T[:, None]
+        return {"gradient": weighted.sum(axis=2), "curvature": weighted @ scores.mT}
+
+    def update(self, params: Arrays, stats: Arrays) -> Arrays:
+        chart = Chart(self.domains(), params)
+        prior_slope = derivatives(self.log_prior, chart).T
+        gradient = stats["gradient"] + prior_slope
+        curvature = stats["curvature"] + (prior_slope**2)[:, None] * np.eye(len(chart.tied))
+        own, tied = ~chart.tied, chart.tied
+        step = np.zeros_like(gradient)
+        step[:, own] = _newton(curvature[:, own][:, :, own], gradient[:, own])
+        step[:, tied] = _newton(curvature[:, tied][:, :, tied].sum(axis=0), gradient[:, tied].sum(axis=0))
+        for _ in range(60):
+            if (proposal := chart.reach(chart.origin + step)) is not None:
+                return proposal
+            step /= 4
+        return params
+
+    def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
+        chart = Chart(self.domains(), old)
+        moved = chart.to_free(new) - chart.origin
+        return {**stats, "gradient": stats["gradient"] - np.einsum("mpq,mq->mp", stats["curvature"], moved)}
+
+
+def _newton(curvature: Array, gradient: Array) -> Array:
+    scale = np.sqrt(np.einsum("...ii->...i", curvature))
+    scale = np.where(scale > 0, scale, 1)
+    damped = curvature / scale[..., None] / scale[..., None, :] + DAMPING * np.eye(scale.shape[-1])
+    step: Array = np.linalg.solve(damped, (gradient / scale)[..., None])[..., 0] / scale
+    return step

@@ -1,0 +1,174 @@
+"""The contract for a family of kernels."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from zmixfw.arrays import Array, Arrays, Index, count_kernels, take
+from zmixfw.domains import Domains
+from zmixfw.part import Part
+from zmixfw.survey import Survey
+
+Summarise: TypeAlias = Callable[[Array], Arrays]
+
+
+class Evaluator:
+    """One family at one set of parameters, ready for a pass over the rows.
+
+    This one calls the family's `log_density` and `statistics`. A family can return a subclass from
+    `Kernel.evaluator` to share work between the two, and between blocks.
+    """
+
+    def __init__(self, kernel: "Kernel", params: Arrays) -> None:
+        self.kernel, self.params = kernel, params
+        n_values = sum(values.size for values in params.values())
+        self.block_rows = int(np.clip(2**18 // n_values, 64, 4096))
+
+    def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
+        """Evaluate m of the kernels on a block X (n, d).
+
+        Returns a new C-ordered array of log-densities (m, n), and a function from responsibilities (m, n)
+        to sums with a first axis of length m.
+        """
+        params = take(self.params, kernels)
+        densities = np.array(self.kernel.log_density(params, X).T, dtype=float, order="C")
+        if densities.shape != (count_kernels(params), len(X)):
+            raise ValueError(
+                f"{type(self.kernel).__name__}.log_density must return shape (rows, kernels) = "
+                f"{(len(X), count_kernels(params))}; got {densities.shape[::-1]}."
+            )
+        return densities, lambda resp: self.kernel.statistics(params, X, resp.T)
+
+    def finish(self, sums: Arrays) -> Arrays:
+        """Turn the sums over all blocks into the statistics that `Kernel.update` takes."""
+        return sums
+
+    def log_prior(self) -> Array:
+        return self.kernel.log_prior(self.params)
+
+
+class Kernel(Part):
+    """A family of kernels. One instance describes all M kernels, and holds options only.
+
+    Parameters and statistics are dicts of arrays whose first axis runs over the kernels. Methods may be given
+    any subset of the kernels, and must not change their arguments.
+
+    `domains`, `init` and `log_density` are required. Without `statistics` and `update`, the family is trained
+    by numerical ascent. The rest is optional.
+
+    Example:
+        >>> from zmixfw.domains import Positive
+        >>> class Exponential(Kernel):
+        ...     def domains(self):
+        ...         return {"rates": Positive()}
+        ...     def init(self, X, resp):
+        ...         return {"rates": resp.sum(axis=0)[:, None] / (resp.T @ X)}
+        ...     def log_density(self, params, X):
+        ...         return np.log(params["rates"]).sum(axis=1) - X @ params["rates"].T
+    """
+
+    kind: ClassVar[str] = "kernel"
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # An inherited shortcut would silently bypass the mathematics that this class overrides.
+        shortcuts = {"evaluator": {"log_density", "statistics", "log_prior"}, "solver": {"update"}}
+        for shortcut, methods in shortcuts.items():
+            if shortcut not in vars(cls) and methods & set(vars(cls)):
+                setattr(cls, shortcut, getattr(Kernel, shortcut))
+
+    @property
+    def allows_missing(self) -> bool:
+        """Whether `init`, `log_density` and `statistics` take NaN as a missing cell."""
+        return False
+
+    @property
+    def allows_categories(self) -> bool:
+        """Whether the family models the codes of text columns itself."""
+        return False
+
+    @property
+    def update_is_safe(self) -> bool:
+        """Whether `update` never lowers Q. If not, each update is checked on the rows, and shortened."""
+        return True
+
+    def domains(self) -> Domains:
+        """Each parameter's name and domain."""
+        raise NotImplementedError(f"{type(self).__name__} must define domains().")
+
+    def init(self, X: Array, resp: Array) -> Arrays:
+        """Starting parameters from rows X (n, d) and weights `resp` (n, M). No column of `resp` is all 0."""
+        raise NotImplementedError(f"{type(self).__name__} must define init(X, resp).")
+
+    def log_density(self, params: Arrays, X: Array) -> Array:
+        """log p(x | θ_j) for each row and kernel, (n, M)."""
+        raise NotImplementedError(f"{type(self).__name__} must define log_density(params, X).")
+
+    def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
+        """Sums over rows, weighted by `resp` (n, M), that hold all that `update` needs."""
+        raise NotImplementedError(f"{type(self).__name__} must define statistics(params, X, resp).")
+
+    def update(self, params: Arrays, stats: Arrays) -> Arrays:
+        """Parameters that do not lower Q plus the log prior. A kernel that comes out NaN stays as it was."""
+        raise NotImplementedError(f"{type(self).__name__} must define update(params, stats).")
+
+    def log_prior(self, params: Arrays) -> Array:
+        """Each kernel's log prior, (M,), up to a constant. It is counted in the objective."""
+        return np.zeros(count_kernels(params))
+
+    def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
+        """One row from each of the kernels numbered in `kernels` (n,), as (n, d)."""
+        raise NotImplementedError(f"{type(self).__name__} cannot draw rows: it defines no sample().")
+
+    def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
+        """The best guess (n, d) at each missing cell, given the kernels' posteriors `resp` (n, M)."""
+        raise NotImplementedError(f"{type(self).__name__} cannot fill cells: it defines no impute().")
+
+    def check_data(self, survey: Survey, n_kernels: int) -> None:
+        """Raise `ValueError` for data that the family cannot take, before any work is done."""
+        self.check_missing(survey.missing, survey.names)
+
+    def check_missing(self, missing: Array, names: Sequence[Any]) -> None:
+        """Raise `ValueError` if the family cannot take NaN in the columns where `missing` (d,) holds."""
+        if missing.any() and not self.allows_missing:
+            raise ValueError(
+                f"Column {names[int(missing.argmax())]!r} has missing cells (NaN), which {type(self).__name__} "
+                "cannot take. Fill or drop them, or choose a family that can, such as 'full'."
+            )
+
+    def check_shapes(self, params: Arrays) -> None:
+        """Raise `ValueError` if the shapes of parameters from a user or a file do not fit together."""
+
+    def bind(self, survey: Survey, groups: Array) -> Self:
+        """A copy whose options that depend on the data, such as a prior's scale, are filled in.
+
+        It runs once, before training. `groups` (s,) numbers a rough clustering of the survey's rows.
+        """
+        return self
+
+    def embed(self, survey: Survey) -> Array:
+        """Coordinates (s, any) in which starts measure distance. Default: the standardised columns."""
+        centred, variances = survey.centred()
+        return centred / np.sqrt(np.where(variances > 0, variances, 1))
+
+    def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:
+        """The number of free parameters in all the kernels, less those named in `frozen`."""
+        return sum(
+            domain.to_free(np.unique(params[name], axis=0) if domain.tied else params[name]).size
+            for name, domain in self.domains().items()
+            if name not in frozen
+        )
+
+    def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
+        """Restate statistics taken at `old` for use at `new`. Needed if they are centred on a parameter."""
+        return stats
+
+    def evaluator(self, params: Arrays) -> Evaluator:
+        """The object that runs a pass over the rows. Override it only for speed."""
+        return Evaluator(self, params)
+
+    def solver(self, frozen: Collection[str]) -> "Kernel | None":
+        """The family whose `update` holds the `frozen` parameters still, or None for numerical ascent."""
+        has_closed_form = type(self).update is not Kernel.update
+        return self if has_closed_form and not frozen else None

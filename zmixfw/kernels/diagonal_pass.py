@@ -1,0 +1,74 @@
+"""The routes for Gaussians with independent columns."""
+
+import numpy as np
+
+from zmixfw.arrays import Array, Arrays, Index, slices
+from zmixfw.kernels.moments import CACHE_VALUES, LOG_2PI, MAX_CANCELLATION, Evaluation, GaussianPass
+from zmixfw.kernels.scale import ScaledKernel
+
+
+class DiagonalPass(GaussianPass):
+    kernel: ScaledKernel
+
+    def __init__(self, kernel: ScaledKernel, params: Arrays) -> None:
+        self.kernel, self.params, self.means = kernel, params, params["means"]
+        n_kernels, d = self.means.shape
+        self.variances = params["variances"].reshape(n_kernels, -1) * np.ones(d)
+        self.log_peaks = -0.5 * (np.log(self.variances) + LOG_2PI)
+        self.log_peak = self.log_peaks.sum(axis=1)
+        self.centre = self.means.mean(axis=0)
+        offsets = self.means - self.centre
+        slopes = offsets / self.variances
+        distances = (offsets * slopes).sum(axis=1)
+        self.accurate = distances < MAX_CANCELLATION
+        self.coefficients = np.column_stack([self.log_peak - distances / 2, slopes, -0.5 / self.variances])
+        self.block_rows = min(max(CACHE_VALUES // (2 * d + n_kernels), 256), max(2**21 // d, 16), 8192)
+
+    def log_prior(self) -> Array:
+        return self.kernel.variance_prior(self.variances)
+
+    def _may_expand(self, kernels: Index) -> bool:
+        return bool(self.accurate[kernels].all())
+
+    def _expand(self, X: Array) -> Array:
+        n, d = X.shape
+        terms = np.empty((2 * d + 1, n))
+        terms[0] = 1
+        np.subtract(X.T, self.centre[:, None], out=terms[1 : d + 1])
+        np.square(terms[1 : d + 1], out=terms[d + 1 :])
+        return terms
+
+    def _unpack(self, products: Array) -> Array:
+        return products
+
+    def _centred(self, X: Array, kernels: Index) -> Evaluation:
+        means, variances, gaps = self.means[kernels], self.variances[kernels], np.isnan(X.T)
+        groups = slices(0, len(means), max(CACHE_VALUES // X.size, 1))
+
+        def deviations(group: slice) -> Array:
+            cells: Array = X.T - means[group, :, None]
+            np.copyto(cells, 0, where=gaps)
+            return cells
+
+        def moments(weights: Array, resp: Array) -> Arrays:
+            first, second = np.empty_like(means), variances * (resp @ gaps.T)
+            for group in groups:
+                cells = deviations(group)
+                first[group] = (cells @ weights[group, :, None])[..., 0]
+                second[group] += (cells**2 @ weights[group, :, None])[..., 0]
+            return {"count": weights.sum(axis=1), "first": first, "second": second}
+
+        distances = np.vstack([(1 / variances[g, None] @ deviations(g) ** 2)[:, 0] for g in groups])
+        log_peak = self.log_peaks[kernels] @ ~gaps
+        return Evaluation(log_peak - distances / 2, log_peak, moments)
+
+    def _incomplete(self, X: Array, kernels: Index) -> Evaluation:
+        return self._centred(X, kernels)
+
+    def colour(self, noise: Array, kernels: Array) -> Array:
+        coloured: Array = noise * np.sqrt(self.variances[kernels])
+        return coloured
+
+    def expect_cells(self, X: Array, resp: Array) -> Array:
+        cells: Array = resp.T @ self.means
+        return cells

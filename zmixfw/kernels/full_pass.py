@@ -1,0 +1,122 @@
+"""The routes for Gaussians with covariance matrices."""
+
+from functools import cache
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from zmixfw.arrays import Array, Arrays, Index, slices
+from zmixfw.compiled import loops_for
+from zmixfw.kernels.conditional import Conditional
+from zmixfw.kernels.moments import CACHE_VALUES, LOG_2PI, MAX_CANCELLATION, Evaluation, GaussianPass
+from zmixfw.kernels.scale import ScaledKernel
+
+MAX_EXPANDED_FEATURES = 64
+PANEL = 32  # rows of a triangular factor multiplied at a time, to skip most of its zeros
+
+
+@cache
+def _triangle(d: int) -> tuple[Array, Array, Array]:
+    """For the upper triangle of a d × d matrix: its flat places, their factors in -x'Ax/2, and the way back."""
+    rows, columns = np.triu_indices(d)
+    back = np.empty((d, d), dtype=np.intp)
+    back[rows, columns] = back[columns, rows] = np.arange(len(rows))
+    return rows * d + columns, np.where(rows == columns, -0.5, -1.0), back
+
+
+class FullPass(GaussianPass):
+    kernel: ScaledKernel
+
+    def __init__(self, kernel: ScaledKernel, params: Arrays, pseudo_rows: float) -> None:
+        self.kernel, self.params, self.means, self.pseudo_rows = kernel, params, params["means"], pseudo_rows
+        n_kernels, d = self.means.shape
+        self.roots = np.linalg.cholesky(params["covariances"])
+        self.whiteners = np.array([dtrtri(root.T)[0].T for root in self.roots])
+        self.precisions = self.whiteners.mT @ self.whiteners
+        self.log_peak = -np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1) - d / 2 * LOG_2PI
+        self.centre = self.means.mean(axis=0)
+        self.accurate = np.zeros(n_kernels, dtype=bool)
+        self.block_rows = min(max(2 * CACHE_VALUES // (d * (d + 3) // 2 + n_kernels), 256), 8192)
+        if d <= MAX_EXPANDED_FEATURES:
+            offsets = self.means - self.centre
+            reach = offsets**2 + params["covariances"].diagonal(0, 1, 2)
+            self.accurate = (reach * self.precisions.diagonal(0, 1, 2)).sum(axis=1) < MAX_CANCELLATION
+            slopes = (self.precisions @ offsets[:, :, None])[:, :, 0]
+            places, factors, _ = _triangle(d)
+            curvatures = self.precisions.reshape(n_kernels, -1).take(places, axis=1) * factors
+            constants = self.log_peak - (offsets * slopes).sum(axis=1) / 2
+            self.coefficients = np.concatenate([constants[:, None], slopes, curvatures], axis=1)
+
+    def log_prior(self) -> Array:
+        if not self.pseudo_rows:
+            return np.zeros(len(self.means))
+        scale, d = self.kernel.prior_scale, len(self.centre)
+        traces = self.precisions.reshape(len(self.means), -1) @ scale.ravel()
+        log_ratios = -2 * self.log_peak - d * LOG_2PI - np.log(scale.diagonal()).sum()
+        log_prior: Array = -0.5 * self.pseudo_rows * (traces + log_ratios - d)
+        return log_prior
+
+    def _may_expand(self, kernels: Index) -> bool:
+        accurate = self.accurate[kernels]
+        # The expansion's d²/2 products must be repaid by enough kernels.
+        return len(self.centre) <= 20 + 3 * len(accurate) and bool(accurate.all())
+
+    def _expand(self, X: Array) -> Array:
+        n, d = X.shape
+        terms = np.empty((self.coefficients.shape[1], n))
+        terms[0] = 1
+        np.subtract(X.T, self.centre[:, None], out=terms[1 : d + 1])
+        if loops := loops_for(terms.size):
+            loops.fill_products(terms, d)
+            return terms
+        place = d + 1
+        for a in range(1, d + 1):
+            np.multiply(terms[a], terms[a : d + 1], out=terms[place : place + d + 1 - a])
+            place += d + 1 - a
+        return terms
+
+    def _unpack(self, products: Array) -> Array:
+        return products.take(_triangle(len(self.centre))[2], axis=1)
+
+    def _centred(self, X: Array, kernels: Index) -> Evaluation:
+        means, whiteners, (n, d) = self.means[kernels], self.whiteners[kernels], X.shape
+        distances = np.empty((len(means), n))
+        for group in slices(0, len(means), max(CACHE_VALUES // X.size, 1)):
+            deviations = X.T - means[group, :, None]
+            white = np.empty_like(deviations, order="C")
+            for panel in slices(0, d, PANEL):
+                np.matmul(whiteners[group, panel, : panel.stop], deviations[:, : panel.stop], white[:, panel])
+            np.einsum("mdn,mdn->mn", white, white, out=distances[group])
+
+        def moments(weights: Array, _: Array) -> Arrays:
+            first, second = np.empty_like(means), np.empty_like(whiteners)
+            for j, own in enumerate(weights):
+                rows = np.flatnonzero(own)
+                roots = np.sqrt(own[rows])
+                scaled = X.T[:, rows] - means[j, :, None]
+                scaled *= roots
+                first[j] = scaled @ roots
+                np.matmul(scaled, scaled.T, out=second[j])
+            return {"count": weights.sum(axis=1), "first": first, "second": second}
+
+        log_peak = self.log_peak[kernels, None]
+        return Evaluation(log_peak - distances / 2, log_peak, moments)
+
+    def _condition(self, X: Array, kernels: Index) -> Conditional:
+        return Conditional(X, self.means[kernels], self.precisions[kernels], self.whiteners[kernels])
+
+    def _incomplete(self, X: Array, kernels: Index) -> Evaluation:
+        conditional = self._condition(X, kernels)
+        log_peak = self.log_peak[kernels, None] - conditional.log_peak
+        return Evaluation(log_peak - conditional.distances() / 2, log_peak, conditional.moments)
+
+    def colour(self, noise: Array, kernels: Array) -> Array:
+        coloured = np.empty_like(noise)
+        for j in np.unique(kernels):
+            coloured[kernels == j] = noise[kernels == j] @ self.roots[j].T
+        return coloured
+
+    def expect_cells(self, X: Array, resp: Array) -> Array:
+        deviations = self._condition(X, slice(None)).deviations
+        cells: Array = resp.T @ self.means + np.einsum("mn,mnd->nd", resp, deviations)
+        return cells

@@ -1,0 +1,235 @@
+"""Gaussian kernels with full, tied, diagonal and spherical covariances."""
+
+from collections.abc import Collection
+from typing import ClassVar, Self
+
+import numpy as np
+
+from zmixfw.arrays import Array, Arrays, add, choose, per_kernel, slices
+from zmixfw.domains import Domains, Positive, PositiveDefinite, Real
+from zmixfw.kernels.base import Evaluator, Kernel
+from zmixfw.kernels.diagonal_pass import DiagonalPass
+from zmixfw.kernels.full_pass import FullPass
+from zmixfw.kernels.moments import GaussianPass, recentre
+from zmixfw.kernels.scale import ScaledKernel
+from zmixfw.survey import Survey, observed_mean
+
+MAX_FULL_FEATURES = 4096
+MAX_FULL_VALUES = 2**27  # 1 GiB in one copy of all the covariances
+COLLAPSED = 1e-12  # a variance this far below the data's scale is rounding error
+
+
+class Gaussian(ScaledKernel):
+    """What the Gaussian forms share. Statistics are moments about each kernel's current mean."""
+
+    spread: ClassVar[str]
+    _frozen = frozenset[str]()
+
+    def start_pass(self, params: Arrays) -> GaussianPass:
+        raise NotImplementedError
+
+    def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
+        """The spread that maximises Q plus the prior, or the old one where that would be singular."""
+        raise NotImplementedError
+
+    def evaluator(self, params: Arrays) -> Evaluator:
+        return self.start_pass(params)
+
+    def solver(self, frozen: Collection[str]) -> Kernel | None:
+        return self.replace(_frozen=frozenset(frozen))
+
+    def init(self, X: Array, resp: Array) -> Arrays:
+        means = observed_mean(X, resp)
+        broad = {"means": means, self.spread: np.repeat(self._typical_spread(X)[None], len(means), axis=0)}
+        return Gaussian.update(self, broad, _sum_moments(self.start_pass(broad), X, resp))
+
+    def _typical_spread(self, X: Array) -> Array:
+        return np.asarray(np.nanvar(X, axis=0) if self.prior_scale is None else self.prior_scale)
+
+    def log_density(self, params: Arrays, X: Array) -> Array:
+        evaluate = self.start_pass(params)
+        blocks = slices(0, len(X), evaluate.block_rows)
+        return np.hstack([evaluate(X[rows], slice(None))[0] for rows in blocks]).T
+
+    def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
+        return _sum_moments(self.start_pass(params), X, resp)
+
+    def log_prior(self, params: Arrays) -> Array:
+        return self.start_pass(params).log_prior()
+
+    def update(self, params: Arrays, stats: Arrays) -> Arrays:
+        counts, means, spread = stats["count"], params["means"], params[self.spread]
+        if "means" not in self._frozen:
+            shift = stats["first"] / np.where(counts > 0, counts, 1)[:, None]
+            means, stats = means + shift, recentre(stats, shift)
+        if self.spread not in self._frozen:
+            spread = self._estimate_spread(spread, stats["second"], counts)
+        return {"means": means, self.spread: spread}
+
+    def _shrink(self, scatter: Array, counts: Array) -> Array:
+        rows = per_kernel(counts + self.pseudo_rows, scatter)
+        pseudo_scatter = self.pseudo_rows * self.prior_scale if self.pseudo_rows else 0
+        shrunk: Array = (scatter + pseudo_scatter) / np.where(rows > 0, rows, 1)
+        return shrunk
+
+    def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
+        return recentre(stats, new["means"] - old["means"])
+
+    def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
+        means = params["means"][kernels]
+        rows: Array = means + self.start_pass(params).colour(rng.standard_normal(means.shape), kernels)
+        return rows
+
+    def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
+        return self.start_pass(params).expect_cells(X, resp.T)
+
+    def _spread_shape(self, d: int) -> tuple[int, ...]:
+        return (d, d) if self.has_matrix else (d,)
+
+    def check_shapes(self, params: Arrays) -> None:
+        means, spread = params["means"], params[self.spread]
+        if means.ndim != 2 or spread.shape[1:] != self._spread_shape(means.shape[1]):
+            wanted = ", ".join(["M", *"d" * len(self._spread_shape(1))])
+            raise ValueError(
+                f"{type(self).__name__} needs means of shape (M, d) and {self.spread} of shape ({wanted}); "
+                f"got {means.shape} and {spread.shape}."
+            )
+
+
+def _sum_moments(evaluate: GaussianPass, X: Array, resp: Array) -> Arrays:
+    sums: Arrays = {}
+    for rows in slices(0, len(X), evaluate.block_rows):
+        sums = add(sums, evaluate(X[rows], slice(None))[1](resp[rows].T))
+    return evaluate.finish(sums)
+
+
+class FullGaussian(Gaussian):
+    """Gaussians with a covariance matrix each: "means" (M, d) and "covariances" (M, d, d).
+
+    Takes missing cells. Limits: d ≤ 4096 and M·d² ≤ 2²⁷. For the options, see `ScaledKernel`.
+
+    Example:
+        >>> FullGaussian(prior_strength=0)  # plain maximum likelihood
+        FullGaussian(prior_strength=0)
+    """
+
+    spread: ClassVar[str] = "covariances"
+
+    @property
+    def has_matrix(self) -> bool:
+        return True
+
+    def domains(self) -> Domains:
+        return {"means": Real(unit=self.unit), "covariances": PositiveDefinite(unit=self.unit)}
+
+    def check_data(self, survey: Survey, n_kernels: int) -> None:
+        d = len(survey.names)
+        if d > MAX_FULL_FEATURES or n_kernels * d * d > MAX_FULL_VALUES:
+            raise ValueError(
+                f"{n_kernels} covariance matrices of {d} × {d} would take {n_kernels * d * d / 2**27:.1f} GiB "
+                f"for each copy; the limits are 1 GiB and {MAX_FULL_FEATURES} features. "
+                "Use kernel='diagonal' or kernel='factor', which are linear in the number of features."
+            )
+
+    def start_pass(self, params: Arrays) -> GaussianPass:
+        return FullPass(self, params, self.pseudo_rows)
+
+    def _typical_spread(self, X: Array) -> Array:
+        spread = super()._typical_spread(X)
+        return spread if spread.ndim == 2 else np.diag(spread)
+
+    def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
+        new = self._shrink(scatter, counts)
+        if constant := list(self.constant_columns):
+            new[:, constant], new[:, :, constant] = 0, 0
+            new[:, constant, constant] = self.unit[constant] ** 2
+        sound = self._is_sound(new)
+        return new if sound.all() else choose(sound, {"": new}, {"": old})[""]
+
+    def _is_sound(self, covariances: Array) -> Array:
+        try:
+            pivots = np.linalg.cholesky(covariances).diagonal(0, 1, 2) ** 2
+        except np.linalg.LinAlgError:
+            if len(covariances) == 1:
+                return np.array([False])
+            return np.hstack([self._is_sound(one[None]) for one in covariances])
+        sound: Array = (pivots > COLLAPSED * np.maximum(covariances.diagonal(0, 1, 2), self.unit**2)).all(1)
+        return sound
+
+
+class TiedGaussian(FullGaussian):
+    """Gaussians with one covariance matrix, repeated in "covariances" (M, d, d), and "means" (M, d).
+
+    The prior's pseudo-rows are counted once, not once for each kernel. For the options, see `ScaledKernel`.
+
+    Example:
+        >>> TiedGaussian(prior_strength=5)
+        TiedGaussian(prior_strength=5)
+    """
+
+    def domains(self) -> Domains:
+        return {**super().domains(), "covariances": PositiveDefinite(unit=self.unit, tied=True)}
+
+    def start_pass(self, params: Arrays) -> GaussianPass:
+        return FullPass(self, params, self.pseudo_rows / len(params["means"]))
+
+    def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
+        pooled = super()._estimate_spread(old[:1], scatter.sum(axis=0)[None], counts.sum(keepdims=True))
+        return np.repeat(pooled, len(old), axis=0)
+
+
+class DiagonalGaussian(Gaussian):
+    """Gaussians with independent columns: "means" (M, d) and "variances" (M, d).
+
+    Takes missing cells. Time and memory are linear in d. For the options, see `ScaledKernel`.
+
+    Example:
+        >>> DiagonalGaussian(prior_strength=0)
+        DiagonalGaussian(prior_strength=0)
+    """
+
+    spread: ClassVar[str] = "variances"
+
+    def domains(self) -> Domains:
+        return {"means": Real(unit=self.unit), "variances": Positive()}
+
+    def start_pass(self, params: Arrays) -> GaussianPass:
+        return DiagonalPass(self, params)
+
+    def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
+        new = self._shrink(scatter, counts)
+        if constant := list(self.constant_columns):
+            new[:, constant] = self.unit[constant] ** 2
+        return np.where(new > COLLAPSED * self.unit**2, new, old)
+
+
+class SphericalGaussian(DiagonalGaussian):
+    """Gaussians that are round in the columns' own units: "means" (M, d) and "variances" (M,).
+
+    Takes missing cells. For the options, see `ScaledKernel`.
+
+    Example:
+        >>> SphericalGaussian(prior_strength=0)
+        SphericalGaussian(prior_strength=0)
+    """
+
+    def embed(self, survey: Survey) -> Array:
+        centred, variances = survey.centred()
+        scaled: Array = centred / (np.sqrt(variances.mean()) or 1)
+        return scaled
+
+    def bind(self, survey: Survey, groups: Array) -> Self:
+        bound = super().bind(survey, groups)
+        varying = survey.low < survey.high
+        variance = bound.prior_scale[varying if varying.any() else slice(None)].mean()
+        return bound.replace(prior_scale=np.full(len(varying), variance))
+
+    def _spread_shape(self, d: int) -> tuple[int, ...]:
+        return ()
+
+    def _typical_spread(self, X: Array) -> Array:
+        return np.asarray(super()._typical_spread(X).mean())
+
+    def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
+        new = self._shrink(scatter, counts).mean(axis=1)
+        return np.where(new > COLLAPSED * np.mean(self.unit**2), new, old)

@@ -1,0 +1,124 @@
+"""One pass of Gaussian kernels over the rows: log-densities and moments, by the fastest accurate route.
+
+The fast route expands each block once to (1, x, products of x) about a common centre. Log-densities are then
+one matrix product, and moments another. It loses (distance from the centre / kernel width)² × machine
+epsilon, so tight, distant kernels take a route that is centred on each kernel. Rows with missing cells take
+a third.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from zmixfw.arrays import Array, Arrays, Index, add
+from zmixfw.kernels.base import Evaluator, Summarise
+
+LOG_2PI = float(np.log(2 * np.pi))
+MAX_CANCELLATION = 1e6  # keeps the error of a log-density below about 1e-10
+CACHE_VALUES = 2**16
+
+
+class Evaluation(NamedTuple):
+    """m kernels on n rows.
+
+    Attributes:
+        log_density: (m, n), of each row's observed cells.
+        log_peak: (m, 1) or (m, n), the same at the kernel's mean.
+        moments: Maps two sets of weights (m, n) to sums. The first weighs the rows, with missing cells at
+            their expectations; the second weighs the variance of those cells.
+    """
+
+    log_density: Array
+    log_peak: Array
+    moments: Callable[[Array, Array], Arrays]
+
+
+class GaussianPass(Evaluator):
+    """Chooses among the routes, which a covariance form supplies."""
+
+    means: Array
+    centre: Array
+    log_peak: Array
+    coefficients: Array
+
+    def _may_expand(self, kernels: Index) -> bool:
+        raise NotImplementedError
+
+    def _expand(self, X: Array) -> Array:
+        """The terms (1, x, products) of X less the centre, (terms, n)."""
+        raise NotImplementedError
+
+    def _unpack(self, products: Array) -> Array:
+        """Second moments from the sums of the expansion's products."""
+        raise NotImplementedError
+
+    def _centred(self, X: Array, kernels: Index) -> Evaluation:
+        raise NotImplementedError
+
+    def _incomplete(self, X: Array, kernels: Index) -> Evaluation:
+        raise NotImplementedError
+
+    def colour(self, noise: Array, kernels: Array) -> Array:
+        """Give each row of standard normal noise (n, d) the covariance of its kernel in `kernels` (n,)."""
+        raise NotImplementedError
+
+    def expect_cells(self, X: Array, resp: Array) -> Array:
+        """Each cell's expectation (n, d) given its row's observed cells and posteriors `resp` (M, n)."""
+        raise NotImplementedError
+
+    def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
+        log_density, _, moments = self.evaluate(X, kernels)
+        return log_density, lambda resp: moments(resp, resp)
+
+    def evaluate(self, X: Array, kernels: Index) -> Evaluation:
+        whole = self._complete(X, kernels)
+        # NaN spreads to the output, where it is cheaper to look for than in X.
+        if not np.isnan(whole.log_density[0]).any() or not (gaps := np.isnan(X).any(axis=1)).any():
+            return whole
+        log_density, log_peak = whole.log_density, np.empty_like(whole.log_density)
+        pieces = [(gaps, self._incomplete(X[gaps], kernels))]
+        if not gaps.all():
+            pieces.append((~gaps, self._complete(X[~gaps], kernels)))
+        for rows, piece in pieces:
+            log_density[:, rows], log_peak[:, rows] = piece.log_density, piece.log_peak
+
+        def moments(weights: Array, resp: Array) -> Arrays:
+            sums = [piece.moments(weights[:, rows], resp[:, rows]) for rows, piece in pieces]
+            return add(*sums) if len(sums) == 2 else sums[0]
+
+        return Evaluation(log_density, log_peak, moments)
+
+    def _complete(self, X: Array, kernels: Index) -> Evaluation:
+        if not self._may_expand(kernels):
+            return self._centred(X, kernels)
+        terms = self._expand(X)
+        return Evaluation(
+            self.coefficients[kernels] @ terms,
+            self.log_peak[kernels, None],
+            lambda weights, _: {"expanded": weights @ terms.T},
+        )
+
+    def finish(self, sums: Arrays) -> Arrays:
+        if "expanded" not in sums:
+            return sums
+        others = dict(sums)
+        raw, d = others.pop("expanded"), len(self.centre)
+        about_centre = {
+            "count": raw[:, 0],
+            "first": raw[:, 1 : d + 1],
+            "second": self._unpack(raw[:, d + 1 :]),
+        }
+        return add(others, recentre(about_centre, self.means - self.centre))
+
+
+def recentre(moments: Arrays, shift: Array) -> Arrays:
+    """The moments about a point that lies `shift` (M, d) further on."""
+    first = moments["first"] - moments["count"][:, None] * shift
+    midway = (moments["first"] + first) / 2
+    if moments["second"].ndim == 2:
+        change = 2 * shift * midway
+    else:
+        change = shift[:, :, None] * midway[:, None]
+        change = change + change.mT
+    return {**moments, "first": first, "second": moments["second"] - change}

@@ -1,0 +1,63 @@
+"""Numba versions of the two hot loops. Import this through `zmixfw.compiled` only."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from zmixfw.arrays import Array
+
+_compile: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
+    cache=True, nogil=True, fastmath={"contract"}, error_model="numpy"
+)
+
+_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+
+
+@_compile
+def _exp(x: float) -> Any:
+    """exp on [-700, 0] in plain arithmetic, which the compiler vectorises; the C library's does not."""
+    shifted = x * 1.4426950408889634 + _ROUNDER
+    twos = shifted - _ROUNDER
+    rest = x - twos * _LN2_HIGH - twos * _LN2_LOW
+    series = 0.0
+    for coefficient in _TAYLOR:
+        series = series * rest + coefficient
+    return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
+
+
+@_compile
+def softmax(values: Array, floor: float) -> tuple[Array, Array]:
+    m, n = values.shape
+    peaks, totals = values[0].copy(), np.zeros(n)
+    for j in range(1, m):
+        row = values[j]
+        for i in range(n):
+            peaks[i] = row[i] if row[i] > peaks[i] else peaks[i]
+    for j in range(m):
+        row = values[j]
+        for i in range(n):
+            gap = row[i] - peaks[i]
+            row[i] = 0.0 if gap <= floor else _exp(gap)
+            totals[i] += row[i]
+    scales = 1 / totals
+    for j in range(m):
+        row = values[j]
+        for i in range(n):
+            row[i] *= scales[i]
+    return peaks, totals
+
+
+@_compile
+def fill_products(terms: Array, d: int) -> None:
+    place = d + 1
+    for a in range(1, d + 1):
+        for b in range(a, d + 1):
+            left, right, out = terms[a], terms[b], terms[place]
+            for i in range(len(out)):
+                out[i] = left[i] * right[i]
+            place += 1

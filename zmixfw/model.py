@@ -1,0 +1,223 @@
+"""The fitted model: kernels, their weights in each class, and the class prior."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import attrs
+import numpy as np
+from sklearn.utils import check_random_state
+
+from zmixfw.arrays import Array, Arrays, Index, concatenate, log, normalise, slices, take
+from zmixfw.kernels.base import Evaluator, Kernel
+from zmixfw.registry import resolve
+from zmixfw.softmax import UNDERFLOW, softmax
+
+
+@attrs.frozen(init=False, eq=False, repr=False, slots=False)
+class MixtureModel:
+    """An immutable mixture of M kernels shared by K classes: p(x | k) = Σ_j weights[j, k] p(x | θ_j).
+
+    Its methods take numeric rows (n, d) and number the classes from 0.
+
+    Args:
+        kernel: The family, as a name or an instance.
+        params: The family's arrays, each with a first axis of length M. Gaussians have "means" (M, d) and
+            "covariances" (M, d, d; full, tied) or "variances" (M, d diagonal; M spherical).
+        weights: (M, K), each column summing to 1. A vector (M,) means K = 1.
+        class_prior: (K,), summing to 1. Default: equal.
+        z: (M, K), 1 where training let a class use a kernel. Default: all ones.
+        parents: (M,), the first-level kernel that each one was split from. Default: each is its own.
+
+    Example:
+        >>> params = {"means": [[0.0], [4.0]], "variances": [1.0, 1.0]}
+        >>> model = MixtureModel(kernel="spherical", params=params, weights=[[1, 0], [0, 1]])
+        >>> model.class_posterior([[2.0]])
+        array([[0.5, 0.5]])
+    """
+
+    kernel: Kernel
+    params: Arrays
+    weights: Array
+    class_prior: Array
+    z: Array
+    parents: Array
+
+    def __init__(
+        self,
+        kernel: str | Kernel,
+        params: Any,
+        weights: Any,
+        class_prior: Any = None,
+        z: Any = None,
+        parents: Any = None,
+    ) -> None:
+        weights = _constant(weights)
+        if weights.ndim not in (1, 2) or not weights.size:
+            raise ValueError(f"weights must have shape (kernels, classes); got {weights.shape}.")
+        weights = weights.reshape(len(weights), -1)
+        n_kernels, n_classes = weights.shape
+        vars(self).update(
+            kernel=resolve(Kernel, kernel),
+            params=MappingProxyType({name: _constant(values) for name, values in params.items()}),
+            weights=weights,
+            class_prior=_constant(np.full(n_classes, 1 / n_classes) if class_prior is None else class_prior),
+            z=_constant(np.ones(weights.shape) if z is None else z, int),
+            parents=_constant(np.arange(n_kernels) if parents is None else parents, int),
+        )
+        self._validate()
+
+    def _validate(self) -> None:
+        n_kernels, n_classes = self.weights.shape
+        shapes = {"class_prior": (n_classes,), "z": (n_kernels, n_classes), "parents": (n_kernels,)}
+        for name, shape in shapes.items():
+            if getattr(self, name).shape != shape:
+                raise ValueError(f"{name} must have shape {shape}; got {getattr(self, name).shape}.")
+        for name, shares in (("Each column of weights", self.weights), ("class_prior", self.class_prior)):
+            if not ((shares >= 0).all() and (abs(shares.sum(axis=0) - 1) < 1e-6).all()):
+                raise ValueError(f"{name} must be non-negative and sum to 1; got {shares.sum(axis=0)}.")
+        domains = self.kernel.domains()
+        if set(domains) != set(self.params):
+            raise ValueError(
+                f"{type(self.kernel).__name__} has the parameters {sorted(domains)}; "
+                f"got {sorted(self.params)}."
+            )
+        for name, values in self.params.items():
+            if values.shape[:1] != (n_kernels,):
+                raise ValueError(f"{name!r} has shape {values.shape}, but weights has {n_kernels} kernels.")
+        self.kernel.check_shapes(self.params)
+        for name, domain in domains.items():
+            if not domain.contains(self.params[name]):
+                raise ValueError(f"{name!r} must be finite and lie in the domain {type(domain).__name__}.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = self.kernel, dict(self.params), self.weights, self.class_prior, self.z, self.parents
+        return type(self), fields
+
+    def __repr__(self) -> str:
+        return f"<MixtureModel: {self.n_kernels} {type(self.kernel).__name__}, {self.n_classes} classes>"
+
+    @property
+    def n_kernels(self) -> int:
+        return len(self.weights)
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.class_prior)
+
+    @classmethod
+    def average(cls, models: Sequence["MixtureModel"]) -> "MixtureModel":
+        """The model whose class densities are the mean of those of `models`, which share one family."""
+        if len(models) == 1:
+            return models[0]
+        offsets = np.cumsum([0, *(model.parents.max() + 1 for model in models)])
+        return cls(
+            models[0].kernel,
+            concatenate([model.params for model in models]),
+            np.vstack([model.weights for model in models]) / len(models),
+            models[0].class_prior,
+            np.vstack([model.z for model in models]),
+            np.hstack([model.parents + offset for model, offset in zip(models, offsets, strict=False)]),
+        )
+
+    def n_parameters(self, frozen: Collection[str] = (), negligible: float = 0.0) -> int:
+        """Count the free parameters of kernels and weights.
+
+        Parameters named in `frozen`, weights of at most `negligible` and kernels left with no weight
+        count as none. The class prior is not counted.
+        """
+        used = self.weights > negligible
+        n_weights = 0 if "weights" in frozen else int(used.sum()) - self.n_classes
+        return n_weights + self.kernel.n_parameters(take(self.params, used.any(axis=1)), frozen)
+
+    def log_density(self, X: Any, labels: Array | None = None) -> Array:
+        """log p(x), (n,). With `labels` (n,), log p(x, k) for each row whose label is not -1."""
+        return self._by_block(X, labels, lambda resp, log_density, _: log_density)
+
+    def kernel_posterior(self, X: Any, labels: Array | None = None) -> Array:
+        """P(j | x), (n, M). With `labels` (n,), P(j | x, k) for each row whose label is not -1."""
+        return self._by_block(X, labels, lambda resp, *_: resp.T)
+
+    def likeliest_kernel(self, X: Any) -> Array:
+        """The kernel with the highest P(j | x), (n,)."""
+        return self._by_block(X, None, lambda resp, *_: resp.argmax(axis=0))
+
+    def class_posterior(self, X: Any) -> Array:
+        """P(k | x), (n, K)."""
+        joint = self.weights * self.class_prior
+        class_given_kernel = normalise(joint, 1, np.zeros_like(joint))
+        return self._by_block(X, None, lambda resp, *_: np.minimum(resp.T @ class_given_kernel, 1))
+
+    def class_log_posterior(self, X: Any) -> Array:
+        """log P(k | x), (n, K). It stays accurate where the probability itself underflows."""
+        members: list[Index] = [np.flatnonzero(column) for column in self.weights.T]
+        log_weights, log_prior = log(self.weights), log(self.class_prior)[:, None]
+
+        def posterior(block: Array) -> Array:
+            densities = self._kernel_log_densities(block)
+            joint = np.array(
+                [softmax(densities[own] + log_weights[own, k, None]) for k, own in enumerate(members)]
+            )
+            joint = np.where(np.isfinite(joint), joint, -np.inf) + log_prior
+            joint[:, np.isinf(joint.max(axis=0))] = log_prior
+            joint -= joint.max(axis=0)
+            return (joint - softmax(joint.copy())).T
+
+        return self._map_blocks(X, lambda rows, block: posterior(block))
+
+    def impute(self, X: Any, labels: Array | None = None) -> Array:
+        """A copy of X with each NaN replaced by its expectation given the rest of its row, and its label."""
+
+        def fill(resp: Array, _: Array, block: Array) -> Array:
+            return np.where(np.isnan(block), self.kernel.impute(self.params, block, resp.T), block)
+
+        return self._by_block(X, labels, fill)
+
+    def sample(
+        self, n_samples: int, label: int | None = None, random_state: Any = None
+    ) -> tuple[Array, Array, Array]:
+        """Draw rows (n, d) independently, from class `label` if given. Also return classes and kernels."""
+        rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
+        joint = self.weights * (self.class_prior if label is None else np.arange(self.n_classes) == label)
+        drawn = rng.choice(joint.size, n_samples, p=joint.ravel() / joint.sum())
+        kernels, classes = np.divmod(drawn, self.n_classes)
+        return self.kernel.sample(self.params, kernels, rng), classes, kernels
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return self.kernel.evaluator(self.params)
+
+    def _kernel_log_densities(self, block: Array) -> Array:
+        return self._evaluator(block, slice(None))[0]
+
+    def _map_blocks(self, X: Any, function: Callable[[slice, Array], Array]) -> Array:
+        X = np.asarray(X)
+        blocks = slices(0, len(X), self._evaluator.block_rows)
+        with np.errstate(all="ignore"):
+            return np.concatenate([function(rows, np.asfortranarray(X[rows], float)) for rows in blocks])
+
+    def _by_block(self, X: Any, labels: Array | None, read: Callable[[Array, Array, Array], Array]) -> Array:
+        """Stack `read(responsibilities, log densities, rows)` over blocks of X."""
+        joint = self.weights * self.class_prior
+        mix = np.column_stack([joint, joint.sum(axis=1)])
+        log_mix = log(mix)
+
+        def evaluate(rows: slice, block: Array) -> Array:
+            columns = np.array([-1]) if labels is None else labels[rows]
+            resp = self._kernel_log_densities(block)
+            resp += log_mix[:, columns]
+            log_density = softmax(resp, UNDERFLOW)
+            # A row that no kernel can produce, or that overflows, says nothing about its kernel.
+            if (lost := ~np.isfinite(log_density)).any():
+                np.copyto(resp, (mix / mix.sum(axis=0))[:, columns], where=lost)
+                log_density[lost] = -np.inf
+            return read(resp, log_density, block)
+
+        return self._map_blocks(X, evaluate)
+
+
+def _constant(values: Any, dtype: type = float) -> Array:
+    array: Array = np.array(values, dtype=dtype, order="C")
+    array.flags.writeable = False
+    return array

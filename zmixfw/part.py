@@ -1,0 +1,59 @@
+"""What kernels, constraints and trainers have in common: options, and nothing fitted."""
+
+import copy
+import math
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import attrs
+from sklearn.base import BaseEstimator
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Part(BaseEstimator):  # type: ignore[misc]
+    """A pluggable part. Annotated class attributes become its keyword options.
+
+    Options work with `get_params`, `set_params`, `clone` and grid searches (`kernel__prior_strength`).
+    """
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # scikit-learn needs mutable options, stored unconverted.
+        attrs.define(
+            cls,
+            slots=False,
+            eq=False,
+            repr=False,
+            kw_only=True,
+            init=not any(_has_own_init(base) for base in cls.__mro__ if issubclass(base, Part)),
+            on_setattr=attrs.setters.NO_OP,
+        )
+
+    def validate(self) -> None:
+        """Raise `ValueError` if an option is wrong. Runs at the start of each fit."""
+
+    def replace(self, **options: Any) -> Self:
+        """Return a copy with some options changed."""
+        changed = copy.copy(self)
+        vars(changed).update(options)
+        return changed
+
+
+def _has_own_init(cls: type) -> bool:
+    init = vars(cls).get("__init__")
+    return init is not None and not init.__code__.co_filename.startswith("<attrs")
+
+
+def check_number(
+    name: str, value: Any, low: float, high: float = math.inf, *, whole: bool = False, above: bool = False
+) -> None:
+    """Raise `ValueError` unless `value` is a finite number from `low` (or `above` it) to `high`."""
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if is_number and math.isfinite(value) and low <= value <= high and not (above and value == low):
+        return
+    bounds = f"above {low}" if above else f"of at least {low}"
+    if high < math.inf:
+        bounds += f" and at most {high}"
+    raise ValueError(f"{name} must be a {'whole ' if whole else ''}number {bounds}; got {value!r}.")

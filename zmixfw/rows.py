@@ -1,0 +1,74 @@
+"""Training rows, cut into batches. Threads, files and clusters differ only in who maps over them."""
+
+from collections.abc import Callable
+from functools import cached_property, reduce
+from itertools import pairwise
+from typing import Protocol, TypeVar
+
+import attrs
+import numpy as np
+
+from zmixfw.arrays import Array, slices
+from zmixfw.threads import ordered_map
+
+T = TypeVar("T")
+
+MIN_BATCH_CELLS = 2**15  # less is not worth a thread
+MAX_BATCH_CELLS = 2**19
+
+
+@attrs.frozen(eq=False, slots=False)
+class Batch:
+    """Rows sorted by label: X (n, d) in float64 and column order, labels (n,), weights (n,) or None.
+
+    The label -1 marks a row that may belong to any class.
+    """
+
+    X: Array
+    labels: Array
+    weights: Array | None
+
+    @cached_property
+    def runs(self) -> list[tuple[int, int]]:
+        """Where each label's rows start and stop."""
+        return list(pairwise([0, *(np.flatnonzero(np.diff(self.labels)) + 1).tolist(), len(self.labels)]))
+
+
+class Rows(Protocol):
+    def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+        """Apply `function` to every batch, and merge the results in an order that never changes."""
+
+
+@attrs.frozen(eq=False)
+class MemoryRows:
+    batches: list[Batch]
+
+    def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+        return reduce(merge, ordered_map(function, self.batches))
+
+
+def cut(X: Array, labels: Array, weights: Array | None) -> list[Batch]:
+    """Copy the rows of positive weight into batches, grouped by label."""
+    order = np.argsort(labels, kind="stable") if labels.any() else None
+    if weights is not None and not weights.all():
+        order = np.flatnonzero(weights) if order is None else order[weights[order] > 0]
+    n_rows, width = len(X if order is None else order), X.shape[1]
+    if n_rows == 0:
+        return []
+    size = max(min(max(-(-n_rows // 8), MIN_BATCH_CELLS // width), MAX_BATCH_CELLS // width), 256)
+    cuts = np.array([piece.start for piece in slices(0, n_rows, size)] + [n_rows])
+    # Cut between classes where that is nearly as even: each piece of a class has a fixed cost.
+    ends = np.cumsum(np.bincount(labels[order] + 1)) if order is not None else cuts[-1:]
+    nearest = ends[abs(ends - cuts[:, None]).argmin(axis=1)]
+    cuts = np.unique([0, *np.where(abs(nearest - cuts) < size / 4, nearest, cuts)])
+
+    def gather(start: int, stop: int) -> Batch:
+        rows = slice(start, stop) if order is None else order[start:stop]
+        columns = np.empty((stop - start, width), order="F")
+        picked = X[rows]
+        for piece in slices(0, stop - start, max(4096 // width, 16)):  # transposing in cache is far faster
+            columns[piece] = picked[piece]
+        columns.flags.writeable = False
+        return Batch(columns, labels[rows], None if weights is None else weights[rows])
+
+    return [gather(start, stop) for start, stop in pairwise(cuts)]

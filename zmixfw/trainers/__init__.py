@@ -1,0 +1,8 @@
+"""Trainers: the contract, and the built-in ones."""
+
+from zmixfw.trainers.averaging import LambdaAveraging
+from zmixfw.trainers.base import Trainer
+from zmixfw.trainers.em import EM, GEM, HardEM
+from zmixfw.trainers.squarem import Squarem
+
+__all__ = ["EM", "GEM", "HardEM", "LambdaAveraging", "Squarem", "Trainer"]
