@@ -15,7 +15,7 @@ _compile: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
 
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
 
 
 @_compile
@@ -24,9 +24,13 @@ def _exp(x: float) -> Any:
     shifted = x * 1.4426950408889634 + _ROUNDER
     twos = shifted - _ROUNDER
     rest = x - twos * _LN2_HIGH - twos * _LN2_LOW
-    series = 0.0
-    for coefficient in _TAYLOR:
-        series = series * rest + coefficient
+    # Estrin's scheme: its products are independent, where each of Horner's waits for the last.
+    c, square = _TAYLOR, rest * rest
+    low = c[0] + c[1] * rest + (c[2] + c[3] * rest) * square
+    middle = c[4] + c[5] * rest + (c[6] + c[7] * rest) * square
+    high = c[8] + c[9] * rest + (c[10] + c[11] * rest) * square
+    fourth = square * square
+    series = low + fourth * (middle + fourth * (high + fourth * c[12]))
     return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
@@ -37,13 +41,15 @@ def softmax(values: Array, floor: float) -> tuple[Array, Array]:
     for j in range(1, m):
         row = values[j]
         for i in range(n):
-            peaks[i] = row[i] if row[i] > peaks[i] else peaks[i]
+            peaks[i] = np.maximum(peaks[i], row[i])
     for j in range(m):
         row = values[j]
         for i in range(n):
             gap = row[i] - peaks[i]
-            row[i] = 0.0 if gap <= floor else _exp(gap)
-            totals[i] += row[i]
+            value = _exp(gap)
+            value = 0.0 if gap <= floor else value
+            row[i] = value
+            totals[i] += value
     scales = 1 / totals
     for j in range(m):
         row = values[j]

@@ -5,8 +5,8 @@ import numpy as np
 from zmixfw.arrays import Array
 from zmixfw.compiled import loops_for
 
-# exp(-50) is lost in any sum that also holds a 1. Exact zeros let later steps skip rows.
-NEGLIGIBLE = -50.0
+# exp(-37) is lost in any sum that also holds a 1. Exact zeros let later steps skip rows.
+NEGLIGIBLE = -37.0
 UNDERFLOW = -700.0
 
 
