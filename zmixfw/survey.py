@@ -31,6 +31,7 @@ class Survey:
         low, high: (d,), each column's range in all the data.
         missing: (d,), whether the column has a missing cell.
         names: The column names, or their numbers.
+        n_levels: (d,), the number of codes in a column of categories, and 0 in a numeric one.
     """
 
     X: Array
@@ -41,12 +42,15 @@ class Survey:
     high: Array
     missing: Array
     names: Sequence[Any]
+    n_levels: Array
     rows: Rows
     columns: Array
 
     def select(self, columns: Array) -> "Survey":
         """The survey of some of the columns."""
-        ranges = {name: getattr(self, name)[columns] for name in ("low", "high", "missing", "columns")}
+        ranges = {
+            name: getattr(self, name)[columns] for name in ("low", "high", "missing", "n_levels", "columns")
+        }
         return attrs.evolve(self, X=self.X[:, columns], names=[self.names[i] for i in columns], **ranges)
 
     def distinct(self, limit: int) -> list[Array]:
@@ -113,7 +117,7 @@ class Sketch:
         X = self.X[firsts[kept]]
         return attrs.evolve(self, keys=keys[kept], X=X, labels=labels[kept], weights=weights[kept])
 
-    def survey(self, rows: Rows, names: Sequence[Any]) -> Survey:
+    def survey(self, rows: Rows, names: Sequence[Any], n_levels: Array) -> Survey:
         for column in np.flatnonzero(np.isnan(self.low)):
             raise ValueError(f"Column {names[column]!r} has no values: every cell is missing. Remove it.")
         sizes = np.maximum(abs(self.low), abs(self.high))
@@ -130,10 +134,8 @@ class Sketch:
         labels, weights = self.labels[order], self.weights[order]
         sampled = np.bincount(labels % len(self.totals), weights, len(self.totals))
         weights = weights * (self.totals[labels] / sampled[labels] * (sampled.sum() / self.totals.sum()))
-        ranges = self.low, self.high, self.missing
-        return Survey(
-            self.X[order], labels, weights, self.totals, *ranges, names, rows, np.arange(len(spans))
-        )
+        ranges = self.low, self.high, self.missing, names, n_levels
+        return Survey(self.X[order], labels, weights, self.totals, *ranges, rows, np.arange(len(spans)))
 
 
 def check_finite(X: Array, names: Sequence[Any]) -> None:

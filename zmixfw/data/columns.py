@@ -35,6 +35,11 @@ class Columns:
         }
         return cls(list(names), ordered, is_frame(template))
 
+    @property
+    def n_levels(self) -> Array:
+        """(d,), 0 for a numeric column."""
+        return np.array([len(self.levels.get(column, ())) for column in range(len(self.names))])
+
     def check(self, template: Any) -> None:
         """scikit-learn compares names only when all are text. This compares the rest."""
         names = Columns.of(template, {}).names
@@ -84,7 +89,7 @@ def find_levels(X: Any) -> Levels:
         return {}
     levels = {}
     for column, (name, cells) in enumerate(X.items()):
-        if _holds_categories(cells, name):
+        if _holds_categories(cells, name) and cells.notna().any():
             levels[column] = frozenset(map(_plain, cells.dropna().unique()[: MAX_LEVELS + 1]))
     return levels
 

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from zmixfw.arrays import Array
 from zmixfw.data.columns import MAX_LEVELS, Columns, Levels, find_levels, merge_levels
-from zmixfw.data.source import Partition, Source
+from zmixfw.data.source import Partition, Source, is_frame
 from zmixfw.rows import Batch, cut
 from zmixfw.survey import check_finite
 
@@ -95,7 +95,8 @@ class _Findings(NamedTuple):
             classes = np.zeros(1, dtype=int)
         else:
             classes = _distinct(y[~_is_marker(y, unlabeled) & (True if weights is None else weights > 0)])
-        return cls(find_levels(part.X), classes, len(part.X) if weights is None else weights.sum())
+        levels = find_levels(part.X if weights is None or not is_frame(part.X) else part.X.iloc[weights > 0])
+        return cls(levels, classes, len(part.X) if weights is None else weights.sum())
 
     def merge(self, other: "_Findings") -> "_Findings":
         classes = _distinct(np.concatenate([self.classes, other.classes]))

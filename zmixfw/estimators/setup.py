@@ -10,6 +10,7 @@ from zmixfw.data.columns import Columns
 from zmixfw.engine.clusters import rough_groups
 from zmixfw.engine.starts import KINDS
 from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.product import Product
 from zmixfw.model import MixtureModel
 from zmixfw.survey import SAMPLE_ROWS, Survey
 
@@ -17,7 +18,7 @@ MAX_KERNELS = SAMPLE_ROWS // 2
 
 
 def kernel_for(kernel: Kernel, columns: Columns) -> Kernel:
-    return kernel
+    return Product(rest=kernel) if columns.levels and not kernel.allows_categories else kernel
 
 
 def bind(kernel: Kernel, survey: Survey, n_kernels: int) -> Kernel:

@@ -18,7 +18,7 @@ from zmixfw.arrays import Array
 from zmixfw.constraints.base import Constraint
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Partition, Source, is_frame
-from zmixfw.engine import Fit, Member, Problem, Run, State
+from zmixfw.engine import Fit, Member, Point, Problem, Run, State
 from zmixfw.engine.loop import Journal, Mark
 from zmixfw.estimators import criteria, setup
 from zmixfw.estimators.base import Estimator
@@ -135,10 +135,12 @@ class SingleModelEstimator(Estimator):
             n_kernels = self.n_kernels_ if warm else init.n_kernels
         return Attempt(int(check_random_state(self.random_state).randint(2**31)), init, n_kernels, [])
 
+    def _survey(self, source: Source) -> Survey:
+        rows, columns = source.rows(self._schema.batches), self._schema.columns
+        return sketch(rows, len(self._schema.classes)).survey(rows, columns.names, columns.n_levels)
+
     def _fit(self, source: Source, attempt: Attempt, callback: Callback) -> None:
-        rows = source.rows(self._schema.batches)
-        survey = sketch(rows, len(self._schema.classes)).survey(rows, self._schema.columns.names)
-        self._fit_survey(survey, attempt, callback)
+        self._fit_survey(self._survey(source), attempt, callback)
         if self.tol and not self.converged_ and self._unfinished is None:
             message = f"A run reached max_iter={self.max_iter} before it converged. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -198,6 +200,26 @@ class SingleModelEstimator(Estimator):
         snapshot._unfinished = attrs.evolve(attempt, marks=marks)
         return snapshot
 
+    def training_problems(
+        self, X: Any, y: Any = None, sample_weight: Any = None
+    ) -> list[tuple[Problem, Point]]:
+        """For each mixture behind the model, its last training problem on this data, and its fitted point."""
+        survey = self._survey(self._open(X, self._labels(y), sample_weight))
+        return [(self._continuation(survey, m), m.state.point) for m in self._training.members]
+
+    def _continuation(self, survey: Survey, member: Member) -> Problem:
+        self.model_.kernel.check_data(survey, len(member.r))
+        return Problem(
+            rows=survey.rows,
+            survey=survey,
+            kernel=self.model_.kernel,
+            constraint=member.constraint,
+            n_kernels=len(member.r),
+            classes=self._schema.classes,
+            class_prior=self.model_.class_prior,
+            frozen=frozenset(self._training.frozen),
+        )
+
     def _allows_missing(self) -> bool:
         return resolve(Kernel, self.kernel).allows_missing
 
@@ -207,23 +229,22 @@ class SingleModelEstimator(Estimator):
         """A method of the model, made blind to columns that were constant in training."""
         check_is_fitted(self)
         model, low, high = self.model_, self._training.low, self._training.high
-        check, constant = self._missing_check(), low == high
+        check, constant = self._value_check(), low == high
         return lambda X: method(model, np.where(constant, low, check(X)) if constant.any() else check(X))
 
-    def _missing_check(self) -> Callable[[Array], Array]:
+    def _value_check(self) -> Callable[[Array], Array]:
         check_is_fitted(self)
         kernel, names = self.model_.kernel, self._schema.columns.names
 
         def check(X: Array) -> Array:
-            if not kernel.allows_missing:
-                kernel.check_missing(np.isnan(X).any(axis=0), names)
+            kernel.check_values(X, names)
             return X
 
         return check
 
     def score_samples(self, X: Any) -> Any:
         """log p(x) for each row, (n,). Missing cells are integrated out."""
-        check = self._missing_check()
+        check = self._value_check()
         model = self.model_
         return self._map(X, lambda rows: model.log_density(check(rows)))
 
@@ -233,7 +254,7 @@ class SingleModelEstimator(Estimator):
         A classifier uses the labels `y` (n,) where they are known. A data frame comes back as a data frame.
         """
         source = self._open(X, y if y is None else self._labels(y))
-        schema, model, check = self._schema, self.model_, self._missing_check()
+        schema, model, check = self._schema, self.model_, self._value_check()
 
         def fill(part: Partition) -> Array:
             return model.impute(
@@ -262,7 +283,7 @@ class SingleModelEstimator(Estimator):
     def _totals(self, X: Any, y: Any, sample_weight: Any, *, entropy: bool = False) -> criteria.Totals:
         labels = None if y is None else self._labels(y)
         source, schema, model = self._open(X, labels, sample_weight), self._schema, self.model_
-        check = self._missing_check()
+        check = self._value_check()
         return criteria.of_source(source, model, schema, check, entropy=entropy)
 
     def bic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

@@ -44,7 +44,10 @@ class Ascent(Kernel):
         return False
 
     def domains(self) -> Domains:
-        return {name: domain for name, domain in self.family.domains().items() if name not in self.frozen}
+        return self.family.domains()
+
+    def _chart(self, params: Arrays) -> Chart:
+        return Chart({name: own for name, own in self.domains().items() if name not in self.frozen}, params)
 
     def log_density(self, params: Arrays, X: Array) -> Array:
         return self.family.log_density(params, X)
@@ -53,13 +56,13 @@ class Ascent(Kernel):
         return self.family.log_prior(params)
 
     def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
-        slopes = derivatives(lambda moved: self.log_density(moved, X), Chart(self.domains(), params))
+        slopes = derivatives(lambda moved: self.log_density(moved, X), self._chart(params))
         scores = np.where(np.isfinite(slopes) & (resp > 0), slopes, 0).transpose(2, 0, 1)
         weighted = scores * resp.T[:, None]
         return {"gradient": weighted.sum(axis=2), "curvature": weighted @ scores.mT}
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
-        chart = Chart(self.domains(), params)
+        chart = self._chart(params)
         prior_slope = derivatives(self.log_prior, chart).T
         gradient = stats["gradient"] + prior_slope
         curvature = stats["curvature"] + (prior_slope**2)[:, None] * np.eye(len(chart.tied))
@@ -74,7 +77,7 @@ class Ascent(Kernel):
         return params
 
     def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
-        chart = Chart(self.domains(), old)
+        chart = self._chart(old)
         moved = chart.to_free(new) - chart.origin
         return {**stats, "gradient": stats["gradient"] - np.einsum("mpq,mq->mp", stats["curvature"], moved)}
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, count_kernels, take
 from zmixfw.domains import Domains
+from zmixfw.kernels.support import Support
 from zmixfw.part import Part
 from zmixfw.survey import Survey
 
@@ -22,8 +23,9 @@ class Evaluator:
 
     def __init__(self, kernel: "Kernel", params: Arrays) -> None:
         self.kernel, self.params = kernel, params
-        n_values = sum(values.size for values in params.values())
-        self.block_rows = int(np.clip(2**18 // n_values, 64, 4096))
+        n_kernels = count_kernels(params)
+        width = sum(values.size for values in params.values()) // n_kernels
+        self.block_rows = min(max(2**16 // (n_kernels + width), 64), 4096)
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
         """Evaluate m of the kernels on a block X (n, d).
@@ -55,7 +57,7 @@ class Kernel(Part):
     any subset of the kernels, and must not change their arguments.
 
     `domains`, `init` and `log_density` are required. Without `statistics` and `update`, the family is trained
-    by numerical ascent. The rest is optional.
+    by numerical ascent. The rest is optional. Set `support` if the cells cannot be any real number.
 
     Example:
         >>> from zmixfw.domains import Positive
@@ -69,6 +71,7 @@ class Kernel(Part):
     """
 
     kind: ClassVar[str] = "kernel"
+    support: ClassVar[Support] = Support()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -127,15 +130,26 @@ class Kernel(Part):
 
     def check_data(self, survey: Survey, n_kernels: int) -> None:
         """Raise `ValueError` for data that the family cannot take, before any work is done."""
-        self.check_missing(survey.missing, survey.names)
+        gaps = np.where(survey.missing, np.nan, survey.low)
+        self.check_values(np.vstack([survey.low, survey.high, gaps, survey.X]), survey.names)
 
-    def check_missing(self, missing: Array, names: Sequence[Any]) -> None:
-        """Raise `ValueError` if the family cannot take NaN in the columns where `missing` (d,) holds."""
-        if missing.any() and not self.allows_missing:
+    def check_values(self, X: Array, names: Sequence[Any]) -> None:
+        """Raise `ValueError` for a cell of X (n, d) that the family cannot take, in training or prediction."""
+        family = type(self).__name__
+        if not self.allows_missing and (gaps := np.isnan(X)).any():
             raise ValueError(
-                f"Column {names[int(missing.argmax())]!r} has missing cells (NaN), which {type(self).__name__} "
-                "cannot take. Fill or drop them, or choose a family that can, such as 'full'."
+                f"Column {names[gaps.any(axis=0).argmax()]!r} has missing cells (NaN), which {family} cannot "
+                "take. Fill or drop them, or choose a family that can, such as 'full'."
             )
+        if self.support != Support() and (outside := self.support.excludes(X)).any():
+            row, column = np.argwhere(outside)[0]
+            raise ValueError(
+                f"Column {names[column]!r} holds {X[row, column]:g}, but {family} takes {self.support}."
+            )
+
+    def supports(self, n_features: int) -> list[Support]:
+        """Each column's support, for a family whose columns differ."""
+        return [self.support] * n_features
 
     def check_shapes(self, params: Arrays) -> None:
         """Raise `ValueError` if the shapes of parameters from a user or a file do not fit together."""

@@ -11,7 +11,7 @@ class DiagonalPass(GaussianPass):
     kernel: ScaledKernel
 
     def __init__(self, kernel: ScaledKernel, params: Arrays) -> None:
-        self.kernel, self.params, self.means = kernel, params, params["means"]
+        self.kernel, self.means = kernel, params["means"]
         n_kernels, d = self.means.shape
         self.variances = params["variances"].reshape(n_kernels, -1) * np.ones(d)
         self.log_peaks = -0.5 * (np.log(self.variances) + LOG_2PI)

@@ -27,10 +27,10 @@ def _triangle(d: int) -> tuple[Array, Array, Array]:
 class FullPass(GaussianPass):
     kernel: ScaledKernel
 
-    def __init__(self, kernel: ScaledKernel, params: Arrays, pseudo_rows: float) -> None:
-        self.kernel, self.params, self.means, self.pseudo_rows = kernel, params, params["means"], pseudo_rows
+    def __init__(self, kernel: ScaledKernel, means: Array, covariances: Array, pseudo_rows: float) -> None:
+        self.kernel, self.means, self.pseudo_rows = kernel, means, pseudo_rows
         n_kernels, d = self.means.shape
-        self.roots = np.linalg.cholesky(params["covariances"])
+        self.roots = np.linalg.cholesky(covariances)
         self.whiteners = np.array([dtrtri(root.T)[0].T for root in self.roots])
         self.precisions = self.whiteners.mT @ self.whiteners
         self.log_peak = -np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1) - d / 2 * LOG_2PI
@@ -39,7 +39,7 @@ class FullPass(GaussianPass):
         self.block_rows = min(max(2 * CACHE_VALUES // (d * (d + 3) // 2 + n_kernels), 256), 8192)
         if d <= MAX_EXPANDED_FEATURES:
             offsets = self.means - self.centre
-            reach = offsets**2 + params["covariances"].diagonal(0, 1, 2)
+            reach = offsets**2 + covariances.diagonal(0, 1, 2)
             self.accurate = (reach * self.precisions.diagonal(0, 1, 2)).sum(axis=1) < MAX_CANCELLATION
             slopes = (self.precisions @ offsets[:, :, None])[:, :, 0]
             places, factors, _ = _triangle(d)

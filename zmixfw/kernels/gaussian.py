@@ -1,26 +1,29 @@
 """Gaussian kernels with full, tied, diagonal and spherical covariances."""
 
 from collections.abc import Collection
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
-from zmixfw.arrays import Array, Arrays, add, choose, per_kernel, slices
+from zmixfw.arrays import Array, Arrays, add, slices
 from zmixfw.domains import Domains, Positive, PositiveDefinite, Real
 from zmixfw.kernels.base import Evaluator, Kernel
 from zmixfw.kernels.diagonal_pass import DiagonalPass
 from zmixfw.kernels.full_pass import FullPass
 from zmixfw.kernels.moments import GaussianPass, recentre
-from zmixfw.kernels.scale import ScaledKernel
+from zmixfw.kernels.scale import COLLAPSED, ScaledKernel
 from zmixfw.survey import Survey, observed_mean
 
 MAX_FULL_FEATURES = 4096
 MAX_FULL_VALUES = 2**27  # 1 GiB in one copy of all the covariances
-COLLAPSED = 1e-12  # a variance this far below the data's scale is rounding error
 
 
 class Gaussian(ScaledKernel):
-    """What the Gaussian forms share. Statistics are moments about each kernel's current mean."""
+    """What the Gaussian forms share.
+
+    Statistics are the moments "count", "first" and "second" about each kernel's current mean. A family that
+    reweighs rows gives their plain count as "rows".
+    """
 
     spread: ClassVar[str]
     _frozen = frozenset[str]()
@@ -32,8 +35,12 @@ class Gaussian(ScaledKernel):
         """The spread that maximises Q plus the prior, or the old one where that would be singular."""
         raise NotImplementedError
 
-    def evaluator(self, params: Arrays) -> Evaluator:
+    def _own_evaluator(self, params: Arrays) -> Evaluator:
+        """Unlike `evaluator`, this stays the same in a subclass that overrides `log_density`."""
         return self.start_pass(params)
+
+    def evaluator(self, params: Arrays) -> Evaluator:
+        return self._own_evaluator(params)
 
     def solver(self, frozen: Collection[str]) -> Kernel | None:
         return self.replace(_frozen=frozenset(frozen))
@@ -47,15 +54,15 @@ class Gaussian(ScaledKernel):
         return np.asarray(np.nanvar(X, axis=0) if self.prior_scale is None else self.prior_scale)
 
     def log_density(self, params: Arrays, X: Array) -> Array:
-        evaluate = self.start_pass(params)
+        evaluate = self._own_evaluator(params)
         blocks = slices(0, len(X), evaluate.block_rows)
         return np.hstack([evaluate(X[rows], slice(None))[0] for rows in blocks]).T
 
     def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
-        return _sum_moments(self.start_pass(params), X, resp)
+        return _sum_moments(self._own_evaluator(params), X, resp)
 
     def log_prior(self, params: Arrays) -> Array:
-        return self.start_pass(params).log_prior()
+        return self._own_evaluator(params).log_prior()
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
         counts, means, spread = stats["count"], params["means"], params[self.spread]
@@ -63,14 +70,8 @@ class Gaussian(ScaledKernel):
             shift = stats["first"] / np.where(counts > 0, counts, 1)[:, None]
             means, stats = means + shift, recentre(stats, shift)
         if self.spread not in self._frozen:
-            spread = self._estimate_spread(spread, stats["second"], counts)
+            spread = self._estimate_spread(spread, stats["second"], stats.get("rows", counts))
         return {"means": means, self.spread: spread}
-
-    def _shrink(self, scatter: Array, counts: Array) -> Array:
-        rows = per_kernel(counts + self.pseudo_rows, scatter)
-        pseudo_scatter = self.pseudo_rows * self.prior_scale if self.pseudo_rows else 0
-        shrunk: Array = (scatter + pseudo_scatter) / np.where(rows > 0, rows, 1)
-        return shrunk
 
     def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
         return recentre(stats, new["means"] - old["means"])
@@ -96,7 +97,7 @@ class Gaussian(ScaledKernel):
             )
 
 
-def _sum_moments(evaluate: GaussianPass, X: Array, resp: Array) -> Arrays:
+def _sum_moments(evaluate: Evaluator, X: Array, resp: Array) -> Arrays:
     sums: Arrays = {}
     for rows in slices(0, len(X), evaluate.block_rows):
         sums = add(sums, evaluate(X[rows], slice(None))[1](resp[rows].T))
@@ -120,7 +121,7 @@ class FullGaussian(Gaussian):
         return True
 
     def domains(self) -> Domains:
-        return {"means": Real(unit=self.unit), "covariances": PositiveDefinite(unit=self.unit)}
+        return {"means": Real(unit=self.unit), self.spread: PositiveDefinite(unit=self.unit)}
 
     def check_data(self, survey: Survey, n_kernels: int) -> None:
         d = len(survey.names)
@@ -132,19 +133,19 @@ class FullGaussian(Gaussian):
             )
 
     def start_pass(self, params: Arrays) -> GaussianPass:
-        return FullPass(self, params, self.pseudo_rows)
+        return FullPass(self, params["means"], params[self.spread], self.pseudo_rows)
 
     def _typical_spread(self, X: Array) -> Array:
         spread = super()._typical_spread(X)
         return spread if spread.ndim == 2 else np.diag(spread)
 
     def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
-        new = self._shrink(scatter, counts)
+        new = self.shrink(scatter, counts[:, None, None])
         if constant := list(self.constant_columns):
             new[:, constant], new[:, :, constant] = 0, 0
             new[:, constant, constant] = self.unit[constant] ** 2
         sound = self._is_sound(new)
-        return new if sound.all() else choose(sound, {"": new}, {"": old})[""]
+        return new if sound.all() else np.where(sound[:, None, None], new, old)
 
     def _is_sound(self, covariances: Array) -> Array:
         try:
@@ -171,7 +172,7 @@ class TiedGaussian(FullGaussian):
         return {**super().domains(), "covariances": PositiveDefinite(unit=self.unit, tied=True)}
 
     def start_pass(self, params: Arrays) -> GaussianPass:
-        return FullPass(self, params, self.pseudo_rows / len(params["means"]))
+        return FullPass(self, params["means"], params[self.spread], self.pseudo_rows / len(params["means"]))
 
     def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
         pooled = super()._estimate_spread(old[:1], scatter.sum(axis=0)[None], counts.sum(keepdims=True))
@@ -197,10 +198,7 @@ class DiagonalGaussian(Gaussian):
         return DiagonalPass(self, params)
 
     def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
-        new = self._shrink(scatter, counts)
-        if constant := list(self.constant_columns):
-            new[:, constant] = self.unit[constant] ** 2
-        return np.where(new > COLLAPSED * self.unit**2, new, old)
+        return self.estimate_variances(old, scatter, counts[:, None])
 
 
 class SphericalGaussian(DiagonalGaussian):
@@ -213,23 +211,12 @@ class SphericalGaussian(DiagonalGaussian):
         SphericalGaussian(prior_strength=0)
     """
 
-    def embed(self, survey: Survey) -> Array:
-        centred, variances = survey.centred()
-        scaled: Array = centred / (np.sqrt(variances.mean()) or 1)
-        return scaled
-
-    def bind(self, survey: Survey, groups: Array) -> Self:
-        bound = super().bind(survey, groups)
-        varying = survey.low < survey.high
-        variance = bound.prior_scale[varying if varying.any() else slice(None)].mean()
-        return bound.replace(prior_scale=np.full(len(varying), variance))
+    @property
+    def is_round(self) -> bool:
+        return True
 
     def _spread_shape(self, d: int) -> tuple[int, ...]:
         return ()
 
     def _typical_spread(self, X: Array) -> Array:
         return np.asarray(super()._typical_spread(X).mean())
-
-    def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
-        new = self._shrink(scatter, counts).mean(axis=1)
-        return np.where(new > COLLAPSED * np.mean(self.unit**2), new, old)

@@ -9,6 +9,7 @@ from zmixfw.kernels.base import Kernel
 from zmixfw.part import check_number
 from zmixfw.survey import Survey, observed_mean
 
+COLLAPSED = 1e-12  # a variance this far below the data's scale is rounding error
 DIAGONAL_SHARE = 0.05  # keeps the scale positive definite when columns are collinear
 
 
@@ -67,6 +68,11 @@ class ScaledKernel(Kernel):
         return False
 
     @property
+    def is_round(self) -> bool:
+        """Whether one variance serves all columns, in their own units."""
+        return False
+
+    @property
     def unit(self) -> Any:
         """A typical deviation of each column within a kernel."""
         if self.prior_scale is None:
@@ -83,6 +89,13 @@ class ScaledKernel(Kernel):
             check_number("prior_strength", self.prior_strength, 0)
         check_number("prior_sphericity", self.prior_sphericity, 0, 1)
 
+    def embed(self, survey: Survey) -> Array:
+        if not self.is_round:
+            return super().embed(survey)
+        centred, variances = survey.centred()
+        scaled: Array = centred / (np.sqrt(variances.mean()) or 1)
+        return scaled
+
     def bind(self, survey: Survey, groups: Array) -> Self:
         d = len(survey.names)
         constant = tuple(np.flatnonzero(survey.low == survey.high).tolist())
@@ -91,6 +104,8 @@ class ScaledKernel(Kernel):
             scale = within_covariance(survey, groups, full=self.has_matrix, sphericity=self.prior_sphericity)
         else:
             scale = self._given_scale(d)
+        if self.is_round:
+            scale = np.full(d, (np.delete(scale, constant) if len(constant) < d else scale).mean())
         default = min(d * d / 16, d if self.has_matrix else 1)
         strength = default if self.prior_strength is None else self.prior_strength
         return self.replace(prior_strength=strength, prior_scale=scale, constant_columns=constant)
@@ -107,6 +122,23 @@ class ScaledKernel(Kernel):
             return (scale + scale.T) / 2
         matrix = f", or a positive definite ({d}, {d}) matrix" if self.has_matrix else ""
         raise ValueError(f"prior_scale must be one positive variance, {d} of them{matrix}.")
+
+    def shrink(self, scatter: Array, counts: Array) -> Array:
+        """Sums of squares over `counts` rows, averaged with the pseudo-rows."""
+        rows = counts + self.pseudo_rows
+        pseudo_scatter = self.pseudo_rows * self.prior_scale if self.pseudo_rows else 0
+        shrunk: Array = (scatter + pseudo_scatter) / np.where(rows > 0, rows, 1)
+        return shrunk
+
+    def estimate_variances(self, old: Array, scatter: Array, counts: Array) -> Array:
+        """The variances that maximise Q plus the prior, or the old ones where they would collapse."""
+        if self.is_round:
+            new = self.shrink(scatter.mean(axis=1)[:, None], counts.mean(axis=1)[:, None])[:, 0]
+            return np.where(new > COLLAPSED * np.mean(self.unit**2), new, old)
+        new = self.shrink(scatter, counts)
+        if constant := list(self.constant_columns):
+            new[:, constant] = self.unit[constant] ** 2
+        return np.where(new > COLLAPSED * self.unit**2, new, old)
 
     def variance_prior(self, variances: Array) -> Array:
         """The log prior (M,) of variances (M, d): 0 at the prior's scale, and negative elsewhere."""

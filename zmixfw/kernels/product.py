@@ -1,0 +1,240 @@
+"""Kernels that give groups of columns their own families."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from zmixfw.arrays import Array, Arrays, Index
+from zmixfw.domains import Domains
+from zmixfw.kernels.ascent import solver_for
+from zmixfw.kernels.base import Evaluator, Kernel, Summarise
+from zmixfw.kernels.categorical import Categorical
+from zmixfw.kernels.support import Support
+from zmixfw.registry import resolve
+from zmixfw.survey import Survey
+
+
+class _Group(NamedTuple):
+    """One family, its columns, and the product's name for each of its parameters."""
+
+    family: Kernel
+    columns: list[int]
+    names: dict[str, str]
+    prefix: str
+
+    def params(self, params: Arrays) -> Arrays:
+        return {own: params[name] for own, name in self.names.items()}
+
+    def frozen(self, frozen: Collection[str]) -> list[str]:
+        return [own for own, name in self.names.items() if name in frozen]
+
+    def stats(self, stats: Arrays) -> Arrays:
+        return {
+            name.removeprefix(self.prefix): sums
+            for name, sums in stats.items()
+            if name.startswith(self.prefix)
+        }
+
+
+class Product(Kernel):
+    """Within a kernel, groups of columns are independent, and each has its own family.
+
+    Parameters keep their names. A name that two groups use gets the group's number, as in "means_0".
+
+    Args:
+        parts: Pairs of a family (a name or an instance) and its columns (names or numbers). Default: none.
+        rest: The family of the numeric columns in no group. Default: "full". Text, category and boolean
+            columns in no group are categorical.
+
+    Example:
+        >>> from zmixfw import Mixture
+        >>> kernel = Product(parts=[("categorical", [0])], rest="diagonal")
+        >>> sorted(Mixture(kernel=kernel).fit([[0, 1.5], [1, 2.5], [1, 2.0]]).model_.params)
+        ['means', 'probabilities', 'variances']
+    """
+
+    parts: Any = ()
+    rest: Any = "full"
+
+    def _families(self) -> list[Kernel]:
+        families = [family for family, _ in self.parts] + ([] if self.rest is None else [self.rest])
+        return [family if isinstance(family, Kernel) else resolve(Kernel, family) for family in families]
+
+    def _groups(self) -> list[_Group]:
+        """The groups of a bound product, whose `parts` cover all columns by number."""
+        families = self._families()[: len(self.parts)]
+        names = [list(family.domains()) for family in families]
+        uses = Counter(name for own in names for name in own)
+        return [
+            _Group(family, list(columns), {n: n if uses[n] == 1 else f"{n}_{i}" for n in names[i]}, f"{i}:")
+            for i, (family, (_, columns)) in enumerate(zip(families, self.parts, strict=True))
+        ]
+
+    def _params(self, function: Callable[[_Group], Any]) -> Any:
+        return {group.names[own]: value for group in self._groups() for own, value in function(group).items()}
+
+    def _columns(self, n_rows: int, function: Callable[[_Group], Array]) -> Array:
+        groups = self._groups()
+        cells = np.empty((n_rows, sum(len(group.columns) for group in groups)))
+        for group in groups:
+            cells[:, group.columns] = function(group)
+        return cells
+
+    def _assign(self, survey: Survey) -> Iterator[tuple[Kernel, Survey]]:
+        """Each family with the survey of its columns, the columns in no group included."""
+        names, families = list(survey.names), self._families()
+        groups = [[_place(column, names) for column in columns] for _, columns in self.parts]
+        uses = np.bincount([place for group in groups for place in group], minlength=len(names))
+        for place in np.flatnonzero(uses > 1):
+            raise ValueError(f"Column {names[place]!r} is in more than one group of the product.")
+        numeric, text = (
+            np.flatnonzero((uses == 0) & (is_text == (survey.n_levels > 0))) for is_text in (0, 1)
+        )
+        if self.rest is None and len(numeric):
+            raise ValueError(f"Column {names[numeric[0]]!r} is in no group of the product, and rest is None.")
+        for family, places in [*zip(families, [*groups, numeric], strict=False), (Categorical(), text)]:
+            if len(places):
+                own = survey.select(np.array(places))
+                if own.n_levels.any() and not family.allows_categories:
+                    name = own.names[int(own.n_levels.argmax())]
+                    raise ValueError(
+                        f"Column {name!r} holds categories, which {type(family).__name__} cannot take."
+                    )
+                yield family, own
+
+    def validate(self) -> None:
+        is_listed = isinstance(self.parts, list | tuple)
+        if not is_listed or not all(_is_pair(part) for part in self.parts):
+            raise ValueError(f"parts must list pairs such as ('full', ['x', 'y']); got {self.parts!r}.")
+        for family in self._families():
+            family.validate()
+
+    @property
+    def allows_missing(self) -> bool:
+        return all(family.allows_missing for family in self._families())
+
+    @property
+    def allows_categories(self) -> bool:
+        return True
+
+    @property
+    def update_is_safe(self) -> bool:
+        return all(family.update_is_safe for family in self._families())
+
+    def check_data(self, survey: Survey, n_kernels: int) -> None:
+        for family, own in self._assign(survey):
+            family.check_data(own, n_kernels)
+
+    def check_values(self, X: Array, names: Sequence[Any]) -> None:
+        for group in self._groups():
+            group.family.check_values(X[:, group.columns], [names[place] for place in group.columns])
+
+    def check_shapes(self, params: Arrays) -> None:
+        for group in self._groups():
+            group.family.check_shapes(group.params(params))
+
+    def supports(self, n_features: int) -> list[Support]:
+        families = self._families()
+        supports = families[-1].supports(n_features)
+        for family, (_, columns) in zip(families, self.parts, strict=False):
+            for place, support in zip(columns, family.supports(len(columns)), strict=True):
+                supports[place] = support
+        return supports
+
+    def embed(self, survey: Survey) -> Array:
+        return np.hstack([family.embed(own) for family, own in self._assign(survey)])
+
+    def bind(self, survey: Survey, groups: Array) -> Self:
+        place = {column: place for place, column in enumerate(survey.columns)}
+        parts = [
+            (family.bind(own, groups), [place[column] for column in own.columns])
+            for family, own in self._assign(survey)
+        ]
+        return self.replace(parts=parts, rest=None)
+
+    def solver(self, frozen: Collection[str]) -> Kernel | None:
+        return self.replace(
+            parts=[(solver_for(g.family, g.frozen(frozen)), g.columns) for g in self._groups()]
+        )
+
+    def evaluator(self, params: Arrays) -> Evaluator:
+        return _ProductPass(self._groups(), params)
+
+    def domains(self) -> Domains:
+        domains: Domains = self._params(lambda g: g.family.domains())
+        return domains
+
+    def init(self, X: Array, resp: Array) -> Arrays:
+        return dict(self._params(lambda g: g.family.init(X[:, g.columns], resp)))
+
+    def log_density(self, params: Arrays, X: Array) -> Array:
+        return np.asarray(
+            sum(g.family.log_density(g.params(params), X[:, g.columns]) for g in self._groups())
+        )
+
+    def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
+        groups = self._groups()
+        return _join(groups, [g.family.statistics(g.params(params), X[:, g.columns], resp) for g in groups])
+
+    def update(self, params: Arrays, stats: Arrays) -> Arrays:
+        return dict(self._params(lambda g: g.family.update(g.params(params), g.stats(stats))))
+
+    def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
+        groups = self._groups()
+        return _join(groups, [g.family.carry(g.stats(stats), g.params(old), g.params(new)) for g in groups])
+
+    def log_prior(self, params: Arrays) -> Array:
+        return np.asarray(sum(g.family.log_prior(g.params(params)) for g in self._groups()))
+
+    def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
+        return self._columns(len(kernels), lambda g: g.family.sample(g.params(params), kernels, rng))
+
+    def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
+        def fill(group: _Group) -> Array:
+            own = X[:, group.columns]
+            return group.family.impute(group.params(params), own, resp) if np.isnan(own).any() else own
+
+        return self._columns(len(X), fill)
+
+    def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:
+        return sum(g.family.n_parameters(g.params(params), g.frozen(frozen)) for g in self._groups())
+
+
+class _ProductPass(Evaluator):
+    def __init__(self, groups: list[_Group], params: Arrays) -> None:
+        self.groups = groups
+        self.passes = [group.family.evaluator(group.params(params)) for group in groups]
+        self.block_rows = min(own.block_rows for own in self.passes)
+
+    def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
+        results = [
+            own(X[:, group.columns], kernels) for own, group in zip(self.passes, self.groups, strict=True)
+        ]
+        total = np.asarray(sum(densities for densities, _ in results))
+        return total, lambda resp: _join(self.groups, [summarise(resp) for _, summarise in results])
+
+    def finish(self, sums: Arrays) -> Arrays:
+        return _join(
+            self.groups, [own.finish(g.stats(sums)) for own, g in zip(self.passes, self.groups, strict=True)]
+        )
+
+    def log_prior(self) -> Array:
+        return np.asarray(sum(own.log_prior() for own in self.passes))
+
+
+def _join(groups: list[_Group], stats: list[Arrays]) -> Arrays:
+    return {g.prefix + name: sums for g, own in zip(groups, stats, strict=True) for name, sums in own.items()}
+
+
+def _is_pair(part: Any) -> bool:
+    return isinstance(part, list | tuple) and len(part) == 2 and np.ndim(part[1]) == 1 and len(part[1]) > 0
+
+
+def _place(column: Any, names: list[Any]) -> int:
+    if isinstance(column, int | np.integer) and not isinstance(column, bool) and 0 <= column < len(names):
+        return int(column)
+    if isinstance(column, str) and column in names:
+        return names.index(column)
+    raise ValueError(f"The product names the column {column!r}, which is not among {names}.")

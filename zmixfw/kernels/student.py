@@ -1,0 +1,138 @@
+"""Student-t kernels, which give little weight to outliers."""
+
+from collections.abc import Collection
+from typing import ClassVar, Self
+
+import attrs
+import numpy as np
+from scipy.special import digamma, gammaln
+
+from zmixfw.arrays import Array, Arrays, Index
+from zmixfw.domains import Domains, Positive
+from zmixfw.kernels.base import Evaluator, Kernel, Summarise
+from zmixfw.kernels.gaussian import FullGaussian, Gaussian
+from zmixfw.kernels.moments import GaussianPass
+from zmixfw.part import check_number
+from zmixfw.survey import Survey
+
+STARTING_DOF = 8.0
+DOF_RATE = 0.1  # the prior on ν is log ν − ν/10 − 1/ν: weak, but it keeps ν off 0 and infinity
+
+
+class StudentT(FullGaussian):
+    """Multivariate t kernels: "means" (M, d), scale matrices "scales" (M, d, d) and, if learned, "dof" (M,).
+
+    Takes missing cells. Its limits and other options are those of `FullGaussian`.
+
+    Args:
+        dof: The degrees of freedom. Default: learned for each kernel, under a weak prior with its mode near 11.
+
+    Example:
+        >>> sorted(StudentT(dof=4).domains())
+        ['means', 'scales']
+    """
+
+    dof: float | None = None
+    spread: ClassVar[str] = "scales"
+
+    def validate(self) -> None:
+        super().validate()
+        if self.dof is not None:
+            check_number("dof", self.dof, 0, above=True)
+
+    def domains(self) -> Domains:
+        return {**super().domains(), **({"dof": Positive()} if self.dof is None else {})}
+
+    def _dof(self, params: Arrays) -> Array:
+        return params["dof"] if self.dof is None else np.full(len(params["means"]), float(self.dof))
+
+    def _own_evaluator(self, params: Arrays) -> Evaluator:
+        return _StudentPass(self.start_pass(params), self._dof(params), learned=self.dof is None)
+
+    def evaluator(self, params: Arrays) -> Evaluator:
+        return self._own_evaluator(params)
+
+    def solver(self, frozen: Collection[str]) -> Kernel | None:
+        return Gaussian.solver(self, frozen)
+
+    def embed(self, survey: Survey) -> Array:
+        return super().embed(_tamed(survey))
+
+    def bind(self, survey: Survey, groups: Array) -> Self:
+        return super().bind(_tamed(survey), groups)
+
+    def init(self, X: Array, resp: Array) -> Arrays:
+        learned = {"dof": np.full(resp.shape[1], STARTING_DOF)} if self.dof is None else {}
+        return {**super().init(_winsorised(X), resp), **learned}
+
+    def update(self, params: Arrays, stats: Arrays) -> Arrays:
+        learned = {"dof": _best_dof(params["dof"], stats["rows"], stats["tails"])} if self.dof is None else {}
+        return {**super().update(params, stats), **learned}
+
+    def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
+        means, dof = params["means"][kernels], self._dof(params)[kernels, None]
+        rows: Array = means + (super().sample(params, kernels, rng) - means) * np.sqrt(
+            dof / rng.chisquare(dof)
+        )
+        return rows
+
+    def check_shapes(self, params: Arrays) -> None:
+        super().check_shapes(params)
+        if self._dof(params).ndim != 1:
+            raise ValueError(f"dof must have shape (M,); got {params['dof'].shape}.")
+
+
+def _winsorised(X: Array) -> Array:
+    """Pull gross outliers in, so that they set neither the prior's scale nor the start."""
+    low, high = np.nanquantile(X, [0.1, 0.9], axis=0)
+    margin = np.where(high > low, (high - low) / 2, np.inf)
+    clipped: Array = np.clip(X, low - margin, high + margin)
+    return clipped
+
+
+def _tamed(survey: Survey) -> Survey:
+    return attrs.evolve(survey, X=_winsorised(survey.X))
+
+
+class _StudentPass(Evaluator):
+    """A t kernel is a Gaussian whose precision is scaled for each row by a hidden u ~ Gamma(ν/2, ν/2)."""
+
+    def __init__(self, gaussian: GaussianPass, dof: Array, *, learned: bool) -> None:
+        self.gaussian, self.dof, self.learned, self.block_rows = gaussian, dof, learned, gaussian.block_rows
+
+    def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
+        log_density, log_peak, moments = self.gaussian.evaluate(X, kernels)
+        sizes, size_of = np.unique(X.shape[1] - np.isnan(X).sum(axis=1), return_inverse=True)
+        size_of = size_of if len(sizes) > 1 else size_of[:1]
+        half, halves = self.dof[kernels, None] / 2, sizes / 2
+        shapes = (half + halves)[:, size_of]
+        excess = np.maximum(log_peak - log_density, 0) / half
+        log_stretch = np.log1p(excess)
+        constants = gammaln(half + halves) - gammaln(half) - halves * np.log(half)
+
+        def summarise(resp: Array) -> Arrays:
+            u = shapes / half / (1 + excess)
+            log_u = (digamma(half + halves) - np.log(half))[:, size_of] - log_stretch
+            tails = (resp * (u - log_u - 1)).sum(axis=1)
+            return {**moments(resp * u, resp), "rows": resp.sum(axis=1), "tails": tails}
+
+        return np.ascontiguousarray(log_peak + constants[:, size_of] - shapes * log_stretch), summarise
+
+    def finish(self, sums: Arrays) -> Arrays:
+        return self.gaussian.finish(sums)
+
+    def log_prior(self) -> Array:
+        on_dof = np.log(self.dof) - DOF_RATE * self.dof - 1 / self.dof
+        log_prior: Array = self.gaussian.log_prior() + self.learned * on_dof
+        return log_prior
+
+
+def _best_dof(dof: Array, rows: Array, tails: Array) -> Array:
+    """Solve dQ/dν = 0. Its positive part times ν barely depends on ν, so substitution converges fast."""
+    cost = tails / 2 + DOF_RATE
+    for _ in range(100):
+        slow = 1 + rows * dof / 2 * (np.log(dof / 2) - digamma(dof / 2))
+        previous, dof = dof, (slow + np.sqrt(slow**2 + 4 * cost)) / (2 * cost)
+        if not (abs(dof - previous) > 1e-10 * dof).any():
+            break
+    return dof
