@@ -12,6 +12,10 @@ def zmixfw_kernels() -> dict[str, type[kernels.Kernel]]:
         "diag": kernels.DiagonalGaussian,
         "spherical": kernels.SphericalGaussian,
         "tied": kernels.TiedGaussian,
+        "student-t": kernels.StudentT,
+        "factor": kernels.FactorAnalyser,
+        "categorical": kernels.Categorical,
+        "product": kernels.Product,
     }
 
 
@@ -23,6 +27,7 @@ def zmixfw_constraints() -> dict[str, type[constraints.Constraint]]:
         "separate": constraints.Separate,
         "aprbf": constraints.APRBF,
         "fixed-z": constraints.FixedZ,
+        "bayesian": constraints.BayesianSharing,
     }
 
 
@@ -34,4 +39,5 @@ def zmixfw_trainers() -> dict[str, type[trainers.Trainer]]:
         "hard": trainers.HardEM,
         "squarem": trainers.Squarem,
         "lambda-averaging": trainers.LambdaAveraging,
+        "split": trainers.Split,
     }

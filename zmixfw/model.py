@@ -106,6 +106,12 @@ class MixtureModel:
     def n_classes(self) -> int:
         return len(self.class_prior)
 
+    @property
+    def class_given_kernel(self) -> Array:
+        """P(k | j), (M, K). The row of an empty kernel is 0."""
+        joint = self.weights * self.class_prior
+        return normalise(joint, 1, np.zeros_like(joint))
+
     @classmethod
     def average(cls, models: Sequence["MixtureModel"]) -> "MixtureModel":
         """The model whose class densities are the mean of those of `models`, which share one family."""
@@ -145,8 +151,7 @@ class MixtureModel:
 
     def class_posterior(self, X: Any) -> Array:
         """P(k | x), (n, K)."""
-        joint = self.weights * self.class_prior
-        class_given_kernel = normalise(joint, 1, np.zeros_like(joint))
+        class_given_kernel = self.class_given_kernel
         return self._by_block(X, None, lambda resp, *_: np.minimum(resp.T @ class_given_kernel, 1))
 
     def class_log_posterior(self, X: Any) -> Array:

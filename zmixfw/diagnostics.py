@@ -1,0 +1,124 @@
+"""What a fitted model has converged to, and which classes share which kernels."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from zmixfw.arrays import Array
+from zmixfw.constraints import Shared
+from zmixfw.domains import Chart
+from zmixfw.engine import Point, Problem
+from zmixfw.engine.compromise import find_compromises
+from zmixfw.estimators.single import SingleModelEstimator
+from zmixfw.kernels.ascent import derivatives
+from zmixfw.threads import hold_blas
+
+NOTABLE_SHARE = 0.01
+
+
+class Residuals(NamedTuple):
+    """How far a point is from stationary. Both are 0 at a stationary point.
+
+    Attributes:
+        kernels: The objective's steepest slope for each row, in any kernel's free coordinate.
+        weights: The largest change that an update would make to a weight.
+    """
+
+    kernels: float
+    weights: float
+
+
+@attrs.frozen(eq=False)
+class Diagnosis:
+    """The result of `diagnose`. Print it for a table.
+
+    Attributes:
+        own: `Residuals` under the scheme that the model was last trained with.
+        shared: `Residuals` under the shared model. A converged Z-model is stationary there too.
+        types: (M,), 2 for a kernel that is a compromise between its classes, and otherwise 1.
+        statistic: (M,), twice the gain in Q from refitting the kernel to each of its classes alone.
+        dof: (M,), the statistic's degrees of freedom.
+        p_value: (M,), under the hypothesis that the gain is at most 0.05 nats a row.
+        sharing: For each kernel, its classes in words.
+    """
+
+    own: Residuals
+    shared: Residuals
+    types: Array
+    statistic: Array
+    dof: Array
+    p_value: Array
+    sharing: list[str]
+
+    def __str__(self) -> str:
+        lines = [
+            f"Residuals under {name}: kernels {residuals.kernels:.1e}, weights {residuals.weights:.1e}"
+            for name, residuals in (("its own scheme", self.own), ("the shared model", self.shared))
+        ]
+        lines.append("kernel  type  statistic   dof  p-value  classes")
+        rows = zip(self.types, self.statistic, self.dof, self.p_value, self.sharing, strict=True)
+        lines += ["{:6}  {:4}  {:9.1f}  {:4}  {:7.2g}  {}".format(j, *row) for j, row in enumerate(rows)]
+        return "\n".join(lines)
+
+
+def diagnose(estimator: SingleModelEstimator, X: Any, y: Any = None, sample_weight: Any = None) -> Diagnosis:
+    """Examine a fitted estimator on its training data.
+
+    Slopes come from finite differences of the density, so they do not trust the family's own update. That
+    takes four passes for each parameter of one kernel. For an average of models, residuals are the largest.
+
+    Example:
+        >>> from zmixfw import MixtureClassifier
+        >>> y = np.arange(200) % 2
+        >>> X = np.random.default_rng(0).normal(3 * y)[:, None]
+        >>> diagnose(MixtureClassifier(1, constraint="shared").fit(X, y), X, y).types
+        array([2])
+    """
+    own, shared, verdicts = [], [], []
+    with hold_blas():
+        for problem, point in estimator.training_problems(X, y, sample_weight):
+            own.append(_residuals(problem, point))
+            unmasked = attrs.evolve(point, r=np.ones_like(point.r))
+            shared.append(_residuals(problem.replace(constraint=Shared()), unmasked))
+            verdicts.append(find_compromises(problem, problem.expect(point)))
+    columns = (
+        np.hstack([getattr(v, name) for v in verdicts]) for name in ("types", "statistic", "dof", "p_value")
+    )
+    types, statistic, dof, p_value = columns
+    worst_own, worst_shared = (Residuals(*np.max(found, axis=0).tolist()) for found in (own, shared))
+    return Diagnosis(worst_own, worst_shared, types, statistic, dof, p_value, list(_sharing(estimator)))
+
+
+def _residuals(problem: Problem, point: Point) -> Residuals:
+    chart = Chart(problem.free_domains, point.params)
+    slopes = derivatives(lambda params: problem.gain(point, params) + problem.kernel.log_prior(params), chart)
+    slopes[chart.tied] = slopes[chart.tied].sum(axis=1, keepdims=True)
+    change = problem.maximise(problem.expect(point)).weights - point.weights
+    return Residuals(abs(slopes).max(initial=0) / problem.survey.totals.sum(), abs(change).max())
+
+
+def _sharing(estimator: SingleModelEstimator) -> Iterator[str]:
+    labels = np.asarray(getattr(estimator, "classes_", ["all"])).tolist()
+    for shares in estimator.model_.class_given_kernel:
+        notable = [
+            k for k in np.argsort(-shares, kind="stable") if shares[k] >= min(NOTABLE_SHARE, shares.max())
+        ]
+        yield ", ".join(f"{labels[k]!r} {shares[k]:.0%}" for k in notable) if shares.any() else "empty"
+
+
+def sharing_summary(estimator: SingleModelEstimator) -> str:
+    """A line for each kernel: its share of the rows, and each class's share of it from 1% up. Needs no data.
+
+    Example:
+        >>> from zmixfw import MixtureClassifier
+        >>> print(sharing_summary(MixtureClassifier(1).fit([[0], [1], [2], [3]], ["a", "a", "a", "b"])))
+        kernel   rows  classes
+             0 100.0%  'a' 75%, 'b' 25%
+    """
+    check_is_fitted(estimator)
+    sizes = estimator.model_.weights @ estimator.model_.class_prior
+    lines = (f"{j:6} {sizes[j]:6.1%}  {classes}" for j, classes in enumerate(_sharing(estimator)))
+    return "\n".join(["kernel   rows  classes", *lines])
