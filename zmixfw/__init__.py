@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from zmixfw.estimators.mixture import Mixture
     from zmixfw.model import MixtureModel
     from zmixfw.registry import hookimpl, list_parts, register
+    from zmixfw.saving import load, save
 
 __version__ = "0.1.0"
 __all__ = [
@@ -16,7 +17,9 @@ __all__ = [
     "MixtureModel",
     "hookimpl",
     "list_parts",
+    "load",
     "register",
+    "save",
 ]
 
 # Names load on first use, because importing scikit-learn takes a second.
@@ -26,14 +29,16 @@ _HOMES = {
     "MixtureModel": "model",
     "hookimpl": "registry",
     "list_parts": "registry",
+    "load": "saving",
     "register": "registry",
+    "save": "saving",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"zmixfw.{_HOMES[name]}"), name)
-    if name in ("kernels", "constraints", "trainers", "domains"):
+    if name in ("kernels", "constraints", "trainers", "domains", "diagnostics"):
         return import_module(f"zmixfw.{name}")
     raise AttributeError(f"module 'zmixfw' has no attribute {name!r}")
 

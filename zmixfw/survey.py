@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.rows import Batch, Rows
+from zmixfw.rows import Batch, MemoryRows, Rows, cut
 
 SAMPLE_ROWS = 8192
 CLASS_ROWS = 64  # kept from each class, however rare
@@ -52,6 +52,11 @@ class Survey:
             name: getattr(self, name)[columns] for name in ("low", "high", "missing", "n_levels", "columns")
         }
         return attrs.evolve(self, X=self.X[:, columns], names=[self.names[i] for i in columns], **ranges)
+
+    def sample(self) -> "Survey":
+        """The survey of a data set that consists of the sampled rows."""
+        rows = MemoryRows(cut(self.X, self.labels, self.weights))
+        return attrs.evolve(self, rows=rows, totals=self.totals * (self.weights.sum() / self.totals.sum()))
 
     def distinct(self, limit: int) -> list[Array]:
         """Each column's sorted distinct values in all the data, cut off after `limit`. Costs one pass."""

@@ -36,7 +36,7 @@ class Schema:
             )
         if classes is not None:
             classes = np.asarray(classes)
-        classes = found.classes if classes is None else _distinct(classes[~_is_marker(classes, unlabeled)])
+        classes = found.classes if classes is None else _distinct(classes[~is_marker(classes, unlabeled)])
         if not len(classes):
             raise ValueError(f"Every row is marked as unlabelled ({unlabeled!r}). Use Mixture to cluster.")
         if classes.dtype == object and not isinstance(classes[0], str):
@@ -46,7 +46,7 @@ class Schema:
 
     def labels(self, y: Array, counted: Any = True) -> Array:
         """Class numbers, with -1 for unlabelled rows and for rows that are not `counted`."""
-        known = ~_is_marker(y, self.unlabeled) & counted
+        known = ~is_marker(y, self.unlabeled) & counted
         given = y[known]
         try:
             places = np.searchsorted(self.classes, given).clip(max=len(self.classes) - 1)
@@ -94,7 +94,7 @@ class _Findings(NamedTuple):
         if y is None:
             classes = np.zeros(1, dtype=int)
         else:
-            classes = _distinct(y[~_is_marker(y, unlabeled) & (True if weights is None else weights > 0)])
+            classes = _distinct(y[~is_marker(y, unlabeled) & (True if weights is None else weights > 0)])
         levels = find_levels(part.X if weights is None or not is_frame(part.X) else part.X.iloc[weights > 0])
         return cls(levels, classes, len(part.X) if weights is None else weights.sum())
 
@@ -111,7 +111,7 @@ def _is_absent(y: Array) -> Array:
     return np.array([same is not True and same is not np.True_ for same in selves], dtype=bool)
 
 
-def _is_marker(y: Array, marker: Any) -> Array:
+def is_marker(y: Array, marker: Any) -> Array:
     if marker is None:
         return np.zeros(len(y), dtype=bool)
     absent = _is_absent(y)

@@ -1,6 +1,6 @@
 """Where the user's rows live: in memory, in a file, or in a Dask collection."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -46,8 +46,15 @@ def is_frame(X: Any) -> bool:
 
 
 def open_source(X: Any, y: Any = None, weights: Any = None) -> Source:
+    if hasattr(X, "__dask_graph__"):
+        from zmixfw.data.dask_source import DaskSource
+
+        return DaskSource.open(X, y, weights)
+    return LocalSource(checked_partition(X, y, weights), isinstance(X, np.memmap) and X.filename is not None)
+
+
+def checked_partition(X: Any, y: Any, weights: Any) -> Partition:
     """Check the shapes, without copying the data."""
-    on_disk = isinstance(X, np.memmap) and X.filename is not None
     if not is_frame(X):
         X = check_array(X, dtype="numeric", ensure_all_finite=False, input_name="X")
         X = X if X.dtype.kind in "biuf" else check_array(X, dtype=float, ensure_all_finite=False)
@@ -63,7 +70,7 @@ def open_source(X: Any, y: Any = None, weights: Any = None) -> Source:
                 f"Found inconsistent numbers of samples: X has {len(X)} rows, so {name} must have shape "
                 f"({len(X)},); got {values.shape}."
             )
-    return LocalSource(Partition(X, y, weights), on_disk)
+    return Partition(X, y, weights)
 
 
 @attrs.frozen(eq=False)
@@ -108,16 +115,17 @@ class RereadRows:
 
     def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
         encode = self.encode
-        total = self.source.reduce(lambda part: fold(merge, *map(function, encode(part))), lenient(merge))
+        total = self.source.reduce(
+            lambda part: fold(merge, map(function, encode(part))), lambda *pair: fold(merge, pair)
+        )
         assert total is not None
         return total
 
 
-def fold(merge: Callable[[T, T], T], *values: T | None) -> T | None:
+def fold(merge: Callable[[T, T], T], values: Iterable[T | None]) -> T | None:
     """Merge the values that are not None, which stands for no rows."""
-    present = [value for value in values if value is not None]
-    return reduce(merge, present) if present else None
-
-
-def lenient(merge: Callable[[T, T], T]) -> Callable[[T | None, T | None], T | None]:
-    return lambda left, right: fold(merge, left, right)
+    total = None
+    for value in values:
+        if value is not None:
+            total = value if total is None else merge(total, value)
+    return total

@@ -62,13 +62,15 @@ def run(problem: Problem, step: Step, start: Point) -> Run:
         history.append(state.objective)
     elif not math.isclose(history[-1], state.objective, rel_tol=1e-9, abs_tol=1e-9 * total):
         raise ValueError("The checkpoint was made with other rows, weights or options. Fit afresh.")
-    while not (converged := has_converged(history, problem.tol, total)) and len(history) <= problem.max_iter:
+    while True:
+        converged = has_converged(history, problem.tol, total, state.memory.get("slowness", 1))
+        if converged or len(history) > problem.max_iter:
+            return Run(state, np.array(history), converged)
         state = _checked(step(problem, state), problem)
         mark.point, mark.memory = state.point, state.memory
         history.append(state.objective)
         if problem.journal:
             problem.journal.listener(problem, state, problem.journal)
-    return Run(state, np.array(history), converged)
 
 
 def _checked(state: State, problem: Problem) -> State:
@@ -80,11 +82,12 @@ def _checked(state: State, problem: Problem) -> State:
     return state
 
 
-def has_converged(history: Sequence[float], tol: float, total_weight: float) -> bool:
+def has_converged(history: Sequence[float], tol: float, total_weight: float, slowness: float = 1) -> bool:
     """Whether the gain that remains is estimated to be below `tol` for each row.
 
     A small gain is not enough, because slow EM crawls. Gains that shrink by a rate ρ have 1/(1 − ρ) times as
     much still to come. Three gains are added, since a fast component can hide a slow one for a step or two.
+    A trainer whose gains are erratic gives its own estimate of 1/(1 − ρ) as `slowness`.
     """
     if tol == 0 or len(history) < 2:
         return False
@@ -98,5 +101,5 @@ def has_converged(history: Sequence[float], tol: float, total_weight: float) -> 
         return True
     if len(gains) < 3:
         return False
-    rate = last / max(abs(gains[-2]), last / 0.999)
-    return sum(map(abs, gains)) < tol * total_weight * (1 - rate)
+    rate = max(abs(after) / max(abs(before), abs(after) / 0.999, 1e-300) for before, after in pairwise(gains))
+    return sum(map(abs, gains)) * max(1 / (1 - rate), slowness) < tol * total_weight

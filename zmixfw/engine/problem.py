@@ -42,7 +42,7 @@ class State:
         statistics: The kernel family's statistics.
         counts: (M, K), the expected rows of each class in each kernel.
         labelled_counts: The same without unlabelled rows.
-        memory: Numbers that a trainer passes from one step to the next.
+        memory: Numbers that a trainer passes from one step to the next. The loop reads "slowness".
     """
 
     point: Point
@@ -68,7 +68,7 @@ class Problem:
     n_init: int = 1
     frozen: frozenset[str] = frozenset()
     max_iter: int = 1000
-    tol: float = 1e-5
+    tol: float = 1e-6
     seed: int = 0
     assign: Assign = softmax
     journal: "Journal | None" = None

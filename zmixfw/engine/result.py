@@ -18,12 +18,14 @@ class Member:
         constraint: The scheme of its last run.
         state: Where that run ended.
         r: (M, K), r at the end of its first run: for adaptive r, what was learned.
+        converged: Whether the runs under each of its schemes converged.
         parents: (M,), the first-level kernel of each kernel, if kernels were split.
     """
 
     constraint: Constraint
     state: State
     r: Array
+    converged: bool
     parents: Array | None = None
 
 

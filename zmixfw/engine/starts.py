@@ -16,7 +16,7 @@ from zmixfw.engine.clusters import draw, first_least, masked_centres, rows_for, 
 from zmixfw.engine.loop import Step, run
 from zmixfw.engine.problem import Point, Problem, State
 from zmixfw.model import MixtureModel
-from zmixfw.rows import Batch, MemoryRows, Rows, cut
+from zmixfw.rows import Batch, Rows
 from zmixfw.softmax import softmax
 from zmixfw.survey import Survey
 
@@ -129,13 +129,8 @@ def _point_from(problem: Problem, resp: Array, r: Array) -> Point:
 
 
 def _best_after_trials(problem: Problem, step: Step, points: list[Point]) -> Point:
-    survey = problem.survey
-    trial = problem.replace(
-        rows=MemoryRows(cut(survey.X, survey.labels, survey.weights)),
-        survey=attrs.evolve(survey, totals=survey.totals * (survey.weights.sum() / survey.totals.sum())),
-        tol=TRIAL_TOL,
-        journal=None,
-    )
+    survey = problem.survey.sample()
+    trial = problem.replace(rows=survey.rows, survey=survey, tol=TRIAL_TOL, journal=None)
     for steps in TRIAL_ROUNDS:
         short = trial.replace(max_iter=min(steps, problem.max_iter))
         states = [run(short, step, point).state for point in points]

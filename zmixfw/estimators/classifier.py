@@ -1,10 +1,9 @@
 """The classifier."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.arrays import Array
@@ -13,14 +12,15 @@ from zmixfw.data.schema import Schema
 from zmixfw.data.source import Source
 from zmixfw.engine import Fit, Problem
 from zmixfw.estimators import setup
-from zmixfw.estimators.single import SingleModelEstimator
+from zmixfw.estimators.labelled import Labelled
+from zmixfw.estimators.online import OnlineEstimator
 from zmixfw.model import MixtureModel
 from zmixfw.part import check_number
 from zmixfw.registry import resolve
 from zmixfw.survey import Survey
 
 
-class MixtureClassifier(ClassifierMixin, SingleModelEstimator):  # type: ignore[misc]
+class MixtureClassifier(Labelled, OnlineEstimator):
     """Classifies by Bayes' rule, with class densities that draw on one pool of kernels.
 
     Args:
@@ -37,7 +37,7 @@ class MixtureClassifier(ClassifierMixin, SingleModelEstimator):  # type: ignore[
         frozen: Parameters that keep their starting values, such as ("means", "weights"). Default: none.
         max_iter: The most iterations in one run. Default: 1000.
         tol: A run stops when the estimated remaining gain for each row is below this. 0 runs `max_iter`
-            iterations. Default: 1e-5.
+            iterations. Default: 1e-6.
         warm_start: Start each `fit` from the last model. Default: False.
         random_state: The seed of the starts, and of `sample`. Default: none.
         verbose: Show a progress bar. Default: 0.
@@ -49,7 +49,7 @@ class MixtureClassifier(ClassifierMixin, SingleModelEstimator):  # type: ignore[
         r_: (M, K), the r of training. For adaptive r, this is what its first phase learned.
         history_: For each run behind the model, the objective at its start and after each iteration.
         n_iter_: The iterations of all those runs.
-        converged_: Whether all of them converged.
+        converged_: Whether training converged.
         n_kernels_: The M that was asked for or implied. Some trainers return more kernels.
 
     Example:
@@ -72,7 +72,7 @@ class MixtureClassifier(ClassifierMixin, SingleModelEstimator):  # type: ignore[
         n_init: int = 8,
         frozen: Any = (),
         max_iter: int = 1000,
-        tol: float = 1e-5,
+        tol: float = 1e-6,
         warm_start: bool = False,
         random_state: Any = None,
         verbose: int = 0,
@@ -91,9 +91,6 @@ class MixtureClassifier(ClassifierMixin, SingleModelEstimator):  # type: ignore[
         self.warm_start = warm_start
         self.random_state = random_state
         self.verbose = verbose
-
-    def _labels(self, y: Any) -> Any:
-        return require_labels(self, y)
 
     def _discover(self, source: Source, classes: Any = None) -> Schema:
         return Schema.discover(source, self.unlabeled, classes)
@@ -125,14 +122,17 @@ class MixtureClassifier(ClassifierMixin, SingleModelEstimator):  # type: ignore[
         """The number of free parameters, with the class prior unless it was given."""
         return super().n_parameters_ + (len(self.classes_) - 1 if self.class_prior is None else 0)
 
-    def predict(self, X: Any) -> Any:
-        """The likeliest label of each row, (n,)."""
-        posterior, classes = self._posterior(MixtureModel.class_posterior), self.classes_
-        return self._map(X, lambda rows: classes[posterior(rows).argmax(axis=1)])
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch (n, d), by stepwise EM. A bad batch is refused and changes nothing.
 
-    def predict_proba(self, X: Any) -> Any:
-        """P(k | x), (n, K), with columns in the order of `classes_`."""
-        return self._map(X, self._posterior(MixtureModel.class_posterior))
+        The first call needs `classes`, all the labels that the stream will hold. A batch may lack some.
+        """
+        if classes is None and not self.__sklearn_is_fitted__():
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def _class_posterior(self) -> Callable[[Array], Array]:
+        return self._posterior(MixtureModel.class_posterior)
 
     def predict_log_proba(self, X: Any) -> Any:
         """log P(k | x), (n, K). It stays accurate where the probability underflows."""
@@ -149,10 +149,3 @@ class MixtureClassifier(ClassifierMixin, SingleModelEstimator):  # type: ignore[
             raise ValueError(f"The label {label!r} is not among {known}.")
         X, classes, _ = self._sample(n_samples, None if label is None else known.index(label), random_state)
         return X, self.classes_[classes]
-
-
-def require_labels(estimator: Any, y: Any) -> Any:
-    if y is None:
-        name = type(estimator).__name__
-        raise ValueError(f"{name} requires y to be passed, but the target y is None. Use Mixture to cluster.")
-    return y

@@ -1,7 +1,7 @@
 """The mixture for clustering and density estimation."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import DensityMixin
@@ -12,7 +12,9 @@ from zmixfw.data.schema import Schema
 from zmixfw.data.source import Source
 from zmixfw.engine import Fit, Problem
 from zmixfw.estimators.criteria import Totals, n_parameters
-from zmixfw.estimators.single import Attempt, Callback, SingleModelEstimator
+from zmixfw.estimators.online import OnlineEstimator
+from zmixfw.estimators.records import Attempt
+from zmixfw.estimators.single import Callback
 from zmixfw.model import MixtureModel
 from zmixfw.part import check_number
 from zmixfw.survey import Survey
@@ -20,7 +22,7 @@ from zmixfw.survey import Survey
 PATIENCE = 3
 
 
-class Mixture(DensityMixin, SingleModelEstimator):  # type: ignore[misc]
+class Mixture(DensityMixin, OnlineEstimator):  # type: ignore[misc]
     """An ordinary mixture, with the methods of scikit-learn's `GaussianMixture`.
 
     Args:
@@ -53,7 +55,7 @@ class Mixture(DensityMixin, SingleModelEstimator):  # type: ignore[misc]
         n_init: int = 4,
         frozen: Any = (),
         max_iter: int = 1000,
-        tol: float = 1e-5,
+        tol: float = 1e-6,
         warm_start: bool = False,
         random_state: Any = None,
         verbose: int = 0,
@@ -114,6 +116,10 @@ class Mixture(DensityMixin, SingleModelEstimator):  # type: ignore[misc]
         names = "n_kernels", "log_likelihood", "n_parameters", "bic"
         self.bic_table_ = dict(zip(names, map(np.array, zip(*table, strict=True)), strict=True))
         return best
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch (n, d), by stepwise EM. A bad batch is refused and changes nothing."""
+        return self._partial_fit(X, None, sample_weight, None)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return each row's likeliest kernel, (n,)."""

@@ -23,35 +23,16 @@ from zmixfw.engine.loop import Journal, Mark
 from zmixfw.estimators import criteria, setup
 from zmixfw.estimators.base import Estimator
 from zmixfw.estimators.progress import FitStopped, Progress, Reporter
+from zmixfw.estimators.records import Attempt, Training
 from zmixfw.kernels.base import Kernel
 from zmixfw.model import MixtureModel
 from zmixfw.part import check_number
 from zmixfw.registry import resolve
-from zmixfw.survey import Survey, sketch
+from zmixfw.rows import Rows
+from zmixfw.survey import Sketch, Survey, sketch
 from zmixfw.trainers.base import Trainer
 
 Callback = Callable[[Progress], Any] | None
-
-
-@attrs.frozen(eq=False)
-class Training:
-    """What a fit leaves behind for later ones. It holds no rows."""
-
-    members: list[Member]
-    totals: Array
-    low: Array
-    high: Array
-    frozen: tuple[str, ...]
-
-
-@attrs.frozen(eq=False)
-class Attempt:
-    """What determines a fit besides its data and options, and how far it has got."""
-
-    seed: int
-    init: MixtureModel | str
-    n_kernels: int | None
-    marks: list[Mark]
 
 
 class SingleModelEstimator(Estimator):
@@ -68,6 +49,7 @@ class SingleModelEstimator(Estimator):
     verbose: Any
     model_: MixtureModel
     n_kernels_: int
+    n_iter_: int
     _training: Training
     _unfinished: Attempt | None
 
@@ -136,8 +118,11 @@ class SingleModelEstimator(Estimator):
         return Attempt(int(check_random_state(self.random_state).randint(2**31)), init, n_kernels, [])
 
     def _survey(self, source: Source) -> Survey:
-        rows, columns = source.rows(self._schema.batches), self._schema.columns
-        return sketch(rows, len(self._schema.classes)).survey(rows, columns.names, columns.n_levels)
+        rows = source.rows(self._schema.batches)
+        return self._survey_of(sketch(rows, len(self._schema.classes)), rows)
+
+    def _survey_of(self, found: Sketch, rows: Rows) -> Survey:
+        return found.survey(rows, self._schema.columns.names, self._schema.columns.n_levels)
 
     def _fit(self, source: Source, attempt: Attempt, callback: Callback) -> None:
         self._fit_survey(self._survey(source), attempt, callback)
@@ -187,7 +172,7 @@ class SingleModelEstimator(Estimator):
         self.model_, self.n_kernels_ = fit.model(problem), problem.n_kernels
         self.history_ = [run.history for run in fit.runs]
         self.n_iter_ = sum(len(history) - 1 for history in self.history_)
-        self.converged_ = all(run.converged for run in fit.runs)
+        self.converged_ = all(member.converged for member in fit.members)
         self._training = Training(
             fit.members, survey.totals, survey.low, survey.high, (*sorted(problem.frozen),)
         )
@@ -196,7 +181,9 @@ class SingleModelEstimator(Estimator):
     def _snapshot(self, attempt: Attempt, problem: Problem, state: State, marks: list[Mark]) -> Self:
         snapshot = copy.copy(self)
         runs = [Run(state, np.array(mark.history), converged=False) for mark in marks]
-        snapshot._publish(problem, Fit([Member(problem.constraint, state, state.point.r)], runs))
+        snapshot._publish(
+            problem, Fit([Member(problem.constraint, state, state.point.r, converged=False)], runs)
+        )
         snapshot._unfinished = attrs.evolve(attempt, marks=marks)
         return snapshot
 
@@ -205,10 +192,10 @@ class SingleModelEstimator(Estimator):
     ) -> list[tuple[Problem, Point]]:
         """For each mixture behind the model, its last training problem on this data, and its fitted point."""
         survey = self._survey(self._open(X, self._labels(y), sample_weight))
+        self.model_.kernel.check_data(survey, self.n_kernels_)
         return [(self._continuation(survey, m), m.state.point) for m in self._training.members]
 
     def _continuation(self, survey: Survey, member: Member) -> Problem:
-        self.model_.kernel.check_data(survey, len(member.r))
         return Problem(
             rows=survey.rows,
             survey=survey,
@@ -219,6 +206,27 @@ class SingleModelEstimator(Estimator):
             class_prior=self.model_.class_prior,
             frozen=frozenset(self._training.frozen),
         )
+
+    def check_consistent(self) -> None:
+        """Raise `ValueError` unless the fitted attributes fit together, as they may not in a damaged file."""
+        model, schema, training = self.model_, self._schema, self._training
+        classes = {
+            model.n_classes,
+            len(schema.classes),
+            len(getattr(self, "classes_", "1")),
+            len(training.totals) - 1,
+        }
+        features = {self.n_features_in_, len(schema.columns.names), len(training.low), len(training.high)}
+        kernels = {model.n_kernels, sum(len(member.state.point.weights) for member in training.members)}
+        for name, sizes in (("classes", classes), ("features", features), ("kernels", kernels)):
+            if len(sizes) > 1:
+                raise ValueError(
+                    f"its shapes are inconsistent: the number of {name} is given as {sorted(sizes)}."
+                )
+        try:
+            model.log_density(training.low[None])
+        except ValueError:
+            raise ValueError(f"its parameters' shapes do not fit {self.n_features_in_} features.") from None
 
     def _allows_missing(self) -> bool:
         return resolve(Kernel, self.kernel).allows_missing
@@ -262,9 +270,13 @@ class SingleModelEstimator(Estimator):
             )
 
         filled = source.map(fill, lambda: np.empty((0, len(schema.columns.names))))
-        if not is_frame(X) or not isinstance(filled, np.ndarray):
-            return filled
-        return schema.columns.fill(X, filled)
+        if is_frame(X) and isinstance(filled, np.ndarray):
+            return schema.columns.fill(X, filled)
+        if schema.columns.levels:
+            raise ValueError(
+                "For a Dask data frame with categories, call X.map_partitions(estimator.impute)."
+            )
+        return filled
 
     def _sample(self, n_samples: int, label: int | None, random_state: Any) -> tuple[Any, Array, Array]:
         check_is_fitted(self)

@@ -71,7 +71,7 @@ class Kernel(Part):
     """
 
     kind: ClassVar[str] = "kernel"
-    support: ClassVar[Support] = Support()
+    support = Support()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

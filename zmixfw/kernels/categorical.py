@@ -1,6 +1,6 @@
 """Kernels for columns of categories."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -35,7 +35,7 @@ class Categorical(Kernel):
 
     prior_strength: float = 1.0
     levels: Any = None
-    support: ClassVar[Support] = Support(values="seen")
+    support = Support(values="seen")
 
     @property
     def allows_missing(self) -> bool:

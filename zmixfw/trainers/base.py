@@ -45,4 +45,6 @@ class Trainer(Part):
             problem = problem.replace(constraint=successor)
             runs.append(run(problem, self.step, problem.point(point.params, point.weights)))
             point = runs[-1].state.point
-        return Fit([Member(problem.constraint, runs[-1].state, learned_r)], runs)
+        return Fit(
+            [Member(problem.constraint, runs[-1].state, learned_r, all(run.converged for run in runs))], runs
+        )

@@ -8,7 +8,7 @@ import numpy as np
 
 from zmixfw.arrays import Array, Arrays, concatenate, take
 from zmixfw.constraints import FixedZ
-from zmixfw.engine import Fit, Point, Problem
+from zmixfw.engine import Fit, Point, Problem, State
 from zmixfw.engine.compromise import Verdicts, find_compromises
 from zmixfw.engine.starts import discrimination
 from zmixfw.model import MixtureModel
@@ -30,11 +30,12 @@ class _Move(NamedTuple):
 
 
 class Split(Trainer):
-    """Fits, then repairs type 2 kernels one at a time, refitting under the fixed Z that results.
+    """Fits, then repairs one kernel at a time, refitting under the fixed Z that results.
 
-    A repair either gives the kernel to one class, or splits it into a child for each of its classes. It is
-    kept if it raises Σ log P(k | x) by more than the number of parameters that it adds. The search stops when
-    no repair does. `model_.parents` names the first-level kernel of each final one.
+    A type 2 kernel is either given to one class, or split into a child for each of its classes. When that no
+    longer helps, a kernel near a decision boundary is split in two. A repair is kept if it raises
+    Σ log P(k | x) by more than the number of parameters that it adds, and the search stops when none does.
+    `model_.parents` names the first-level kernel of each final one.
 
     Args:
         max_kernels: The budget. Default: twice `n_kernels`, which is the number that it starts with.
@@ -84,22 +85,28 @@ def _refit(problem: Problem, trainer: Trainer, move: _Move) -> Fit:
 
 
 def _repair(problem: Problem, trainer: Trainer, fit: Fit, budget: int) -> tuple[Fit, Array] | None:
-    """The first fit that does better, trying the worst kernels first."""
-    state = fit.members[0].state
-    verdicts, bar = find_compromises(problem, state), _merit(problem, fit) + 1
+    """The first refit that does better, and the old kernel behind each of its kernels."""
+    bar = _merit(problem, fit) + 1
     trial = problem.replace(max_iter=min(TRIAL_STEPS, problem.max_iter), journal=None)
-    worst = np.argsort(-verdicts.statistic, kind="stable")
-    for j in worst[verdicts.types[worst] == 2][:KERNELS_TRIED]:
-        classes = np.argsort(-state.counts[j] * verdicts.tested[j], kind="stable")[: verdicts.tested[j].sum()]
-        moves = list(_splits(state.point, verdicts, j, classes, budget))
-        if "weights" not in problem.frozen:
-            moves += _gifts(state.point, j, classes[:2])
+    for moves in _proposals(problem, fit.members[0].state, budget):
         merits = [_merit(problem, _refit(trial, trainer, move)) for move in moves]
         if merits and max(merits) > bar:
             move = moves[int(np.argmax(merits))]
             if _merit(problem, repaired := _refit(problem, trainer, move)) > bar:
                 return repaired, move.origins
     return None
+
+
+def _proposals(problem: Problem, state: State, budget: int) -> Iterator[list[_Move]]:
+    """Sets of rival moves, the most promising set first."""
+    verdicts = find_compromises(problem, state)
+    worst = np.argsort(-verdicts.statistic, kind="stable")
+    for j in worst[verdicts.types[worst] == 2][:KERNELS_TRIED]:
+        classes = np.argsort(-state.counts[j] * verdicts.tested[j], kind="stable")[: verdicts.tested[j].sum()]
+        gifts = () if "weights" in problem.frozen else _gifts(state.point, j, classes[:2])
+        yield [*_splits(state.point, verdicts, j, classes, budget), *gifts]
+    if len(state.counts) < budget and len(problem.classes) > 1:
+        yield list(_halvings(problem, state.point))
 
 
 def _splits(point: Point, verdicts: Verdicts, j: int, classes: Array, budget: int) -> Iterator[_Move]:
@@ -123,3 +130,23 @@ def _gifts(point: Point, j: int, classes: Array) -> Iterator[_Move]:
         z[j] = np.arange(z.shape[1]) == k
         if z.any(axis=0).all():
             yield _Move(point.params, point.weights, z, np.arange(len(z)))
+
+
+def _halvings(problem: Problem, point: Point) -> Iterator[_Move]:
+    """Each of the kernels that meet most misclassified rows is cut into its doubtful half and its sure half."""
+    survey, model, n_kernels = problem.survey, problem.model(point), len(point.r)
+    own = survey.labels[:, None] == np.arange(model.n_classes)
+    doubt = np.where(own, -np.inf, model.class_log_posterior(survey.X)).max(axis=1)
+    resp = model.kernel_posterior(survey.X, survey.labels) * survey.weights[:, None]
+    exposure = resp + model.kernel_posterior(survey.X) * survey.weights[:, None]
+    blame = (np.exp(doubt) * (survey.labels >= 0)) @ exposure * (resp.sum(axis=0) > 1)
+    for j in np.argsort(-blame, kind="stable")[: min(KERNELS_TRIED, np.count_nonzero(blame))]:
+        sides = doubt > np.quantile(doubt, 0.5, weights=resp[:, j], method="inverted_cdf")
+        halves = resp[:, j, None] * np.where(sides[:, None] == np.arange(2), 0.99, 0.01)
+        origins = np.append(np.arange(n_kernels), j)
+        params = {name: values[origins] for name, values in point.params.items()}
+        for name, values in problem.kernel.init(survey.X, halves).items():
+            if name in problem.free_domains and not problem.free_domains[name].tied:
+                params[name][[j, -1]] = values
+        weights = point.weights[origins] / np.where(origins == j, 2, 1)[:, None]
+        yield _Move(params, weights, point.r[origins] > 0, origins)

@@ -27,15 +27,18 @@ class Squarem(Trainer):
         if first.objective - state.objective <= 1e-4 * problem.tol * problem.survey.totals.sum():
             return attrs.evolve(first, memory=state.memory)
         second = problem.maximise(first)
-        limit = state.memory.get("limit", GROWTH)
+        # The longest leap allowed adapts to about 1/(1 − ρ), where ρ is the rate of plain EM.
+        limit = state.memory.get("slowness", GROWTH)
         length, leap = _extrapolate(problem, (state.point, first.point, second), limit)
         if leap is not None and np.isfinite((landed := problem.expect(leap)).objective):
             # The leap may break a scheme's own rules, which the M-step restores. So judge after that step.
             settled = super().step(problem, landed)
             if settled.objective >= first.objective:
-                return attrs.evolve(settled, memory={"limit": limit * GROWTH if length == limit else limit})
+                return attrs.evolve(
+                    settled, memory={"slowness": limit * GROWTH if length == limit else limit}
+                )
         limit = max(length / GROWTH, 2.0) if length > 1 else limit
-        return attrs.evolve(problem.expect(second), memory={"limit": limit})
+        return attrs.evolve(problem.expect(second), memory={"slowness": limit})
 
 
 def _extrapolate(

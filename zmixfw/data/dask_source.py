@@ -1,0 +1,143 @@
+"""Dask arrays and data frames. Rows stay where they are; only functions and their sums travel."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import attrs
+import dask
+import dask.array as da
+import numpy as np
+from dask.delayed import delayed
+
+from zmixfw.arrays import Array
+from zmixfw.data.source import Encode, Partition, RereadRows, checked_partition, fold, is_frame
+from zmixfw.rows import Batch, Rows
+from zmixfw.threads import hold_blas
+
+T = TypeVar("T")
+FAN_IN = 8
+
+
+@attrs.frozen(eq=False)
+class DaskSource:
+    """`parts` are delayed partitions. `lengths` are their numbers of rows, NaN where not known."""
+
+    template: Any
+    parts: list[Any]
+    lengths: Sequence[float]
+    in_memory: bool
+
+    @classmethod
+    def open(cls, X: Any, y: Any, weights: Any) -> "DaskSource":
+        if X.ndim != 2 or not X.shape[1] > 0:
+            raise ValueError(
+                f"X must have two dimensions and a known number of columns; got shape {X.shape}."
+            )
+        template = X._meta if is_frame(X) else np.empty((0, X.shape[1]), X.dtype)
+        pieces, lengths = _pieces(X), _lengths(X)
+        columns = [
+            [None] * len(pieces) if values is None else _aligned(name, values, pieces, lengths)
+            for name, values in (("y", y), ("sample_weight", weights))
+        ]
+        parts = [delayed(_partition)(*part) for part in zip(pieces, *columns, strict=True)]
+        return cls(template, parts, lengths, _is_persisted(X))
+
+    def reduce(self, function: Callable[[Partition], T], merge: Callable[[T, T], T]) -> T:
+        return _tree(self.parts, lambda part: None if part is None else function(part), merge)
+
+    def rows(self, encode: Encode) -> Rows:
+        if not self.in_memory:
+            return RereadRows(self, encode)
+        prepare = _once(lambda part: [] if part is None else encode(part))
+        return _PersistedRows(list(dask.persist(*(delayed(_call)(prepare, part) for part in self.parts))))
+
+    def map(self, function: Callable[[Partition], Array], example: Callable[[], Array]) -> Any:
+        empty = example()[:0]
+        apply = _once(lambda part: empty if part is None else function(part))
+        blocks = [
+            da.from_delayed(delayed(_call)(apply, part), (length, *empty.shape[1:]), meta=empty)
+            for part, length in zip(self.parts, self.lengths, strict=True)
+        ]
+        return da.concatenate(blocks, allow_unknown_chunksizes=True)
+
+
+@attrs.frozen(eq=False)
+class _PersistedRows:
+    parts: list[Any]
+
+    def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+        return _tree(self.parts, lambda batches: fold(merge, map(function, batches)), merge)
+
+
+def _tree(parts: list[Any], function: Callable[[Any], T | None], merge: Callable[[T, T], T]) -> T:
+    apply, combine = _once(function), _once(lambda *values: fold(merge, values))
+    level = [delayed(_call)(apply, part) for part in parts]
+    while len(level) > 1:
+        level = [delayed(_call)(combine, *level[i : i + FAN_IN]) for i in range(0, len(level), FAN_IN)]
+    total: T | None = level[0].compute(optimize_graph=False)
+    if total is None:
+        raise ValueError("X has no rows.")
+    return total
+
+
+def _once(function: Callable[..., Any]) -> Any:
+    """A function as one node of the graph, so that a worker fetches the parameters in it only once."""
+    return delayed(_Opaque(function), name=f"zmixfw-{uuid.uuid4().hex}", traverse=False)
+
+
+@attrs.frozen(eq=False)
+class _Opaque:
+    function: Callable[..., Any]
+
+
+def _call(wrapped: _Opaque, *values: Any) -> Any:
+    with hold_blas():
+        return wrapped.function(*values)
+
+
+def _partition(X: Any, y: Any, weights: Any) -> Partition | None:
+    is_empty = not any(len(values) for values in (X, y, weights) if values is not None)
+    return None if is_empty else checked_partition(X, y, weights)
+
+
+def _pieces(collection: Any) -> list[Any]:
+    if isinstance(collection, da.Array):
+        whole_rows = collection.rechunk({1: -1}) if collection.ndim > 1 else collection
+        return list(whole_rows.to_delayed(optimize_graph=False).ravel())
+    # Optimising may merge the partitions of X and of y differently.
+    return list(collection.to_delayed(optimize_graph=False))
+
+
+def _lengths(collection: Any) -> list[float]:
+    return (
+        list(collection.chunks[0]) if isinstance(collection, da.Array) else [np.nan] * collection.npartitions
+    )
+
+
+def _aligned(name: str, values: Any, pieces: list[Any], lengths: list[float]) -> list[Any]:
+    """Labels or weights, cut as X is. Partitions of unknown length are taken to match if their numbers do."""
+    if dask.is_dask_collection(values) and np.array_equal(_lengths(values), lengths, equal_nan=True):
+        return _pieces(values)
+    lengths = list(dask.compute(*map(delayed(len), pieces))) if np.isnan(lengths).any() else lengths
+    if not dask.is_dask_collection(values):
+        values = da.from_array(
+            np.full(int(sum(lengths)), values) if np.isscalar(values) else np.asarray(values), -1
+        )
+    values = (
+        values.copy().compute_chunk_sizes() if isinstance(values, da.Array) else values.to_dask_array(True)
+    )
+    if len(values) != sum(lengths):
+        raise ValueError(f"X has {sum(lengths)} rows, but {name} has {len(values)}.")
+    ends = np.cumsum(lengths)
+    return [
+        delayed(np.asarray)(values[end - length : end]) for end, length in zip(ends, lengths, strict=True)
+    ]
+
+
+def _is_persisted(collection: Any) -> bool:
+    try:
+        from distributed import futures_of
+    except ImportError:
+        return False
+    return bool(futures_of(collection))
