@@ -1,0 +1,128 @@
+"""Dask collections give the in-memory model, on the local scheduler and on a cluster."""
+
+import os
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster, wait
+
+from tests.helpers import Logistic, assert_same_model, mixed_table, three_classes, with_gaps
+from zmixfw import Mixture, MixtureClassifier
+from zmixfw.trainers import LambdaAveraging
+
+pytestmark = pytest.mark.xdist_group("dask")
+X, y = three_classes(1200)
+X, y = X[y.argsort()], np.sort(y)
+CHUNKS = (300, 0, 1, 499, 400)  # the first holds one class, and the last class starts late
+QUICK = {"n_kernels": 4, "n_init": 2, "max_iter": 3, "tol": 0, "random_state": 0}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as running:
+        yield running
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as connected:
+        connected.wait_for_workers(2)
+        yield connected
+
+
+def lazy(values):
+    return da.from_array(values, chunks=(CHUNKS, *[2] * (values.ndim - 1)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel": "full"},
+        {"kernel": "tied", "constraint": "shared", "trainer": "split"},
+        {"kernel": "diagonal", "constraint": "separate", "trainer": "hard"},
+        {
+            "kernel": "spherical",
+            "constraint": "aprbf",
+            "trainer": LambdaAveraging(lams=[0, 0.5], trainer="em"),
+        },
+        {"kernel": "student-t", "constraint": "bayesian", "trainer": "em"},
+        {"kernel": "factor", "constraint": "shared", "trainer": "gem"},
+        {"kernel": Logistic(), "constraint": "separate", "trainer": "gem"},
+    ],
+    ids=str,
+)
+def test_a_cluster_gives_the_in_memory_model(client, options):
+    rows = X if isinstance(options["kernel"], Logistic) else with_gaps(X, 0.1)
+    data = rows, np.where(np.arange(1200) % 5, y, -1), np.arange(1200) % 3
+    expected = MixtureClassifier(unlabeled=-1, **QUICK, **options).fit(*data)
+    found = MixtureClassifier(unlabeled=-1, **QUICK, **options).fit(*map(lazy, data))
+    assert_same_model(found.model_, expected.model_, 1e-8)
+
+
+@pytest.mark.parametrize("persisted", [False, True])
+def test_a_killed_worker_changes_nothing(client, persisted):
+    rows = lazy(X) + 0
+    if persisted:
+        wait(rows := rows.persist())
+    killed = []
+
+    def kill(progress):
+        if progress.iteration == 2:
+            address, pid = min(client.run(os.getpid).items())
+            os.kill(pid, 9)
+            killed.append(address)
+
+    found = MixtureClassifier(4, random_state=0).fit(rows, lazy(y), callback=kill)
+    assert killed[0] not in client.scheduler_info()["workers"]
+    assert_same_model(found.model_, MixtureClassifier(4, random_state=0).fit(X, y).model_, 1e-8)
+
+
+def test_frames_of_unknown_length_with_a_late_class_and_level(tmp_path):
+    table, labels = mixed_table(600)
+    table = table.assign(label=labels)
+    table.loc[590:, ["colour", "label"]] = "violet", "yak"
+    for number, rows in enumerate([slice(100), slice(100, 100), slice(100, 550), slice(550, None)]):
+        table.iloc[rows].to_parquet(tmp_path / f"{number}.parquet")
+    frame = dd.read_parquet(tmp_path)
+    frame, table = frame[frame["y"] > -3], table[table["y"] > -3]
+    expected = MixtureClassifier(**QUICK).fit(table.drop(columns="label"), table["label"])
+    found = MixtureClassifier(**QUICK).fit(frame.drop(columns="label"), frame["label"])
+    assert_same_model(found.model_, expected.model_, 1e-8)
+    predicted = found.predict(frame.drop(columns="label"))
+    assert isinstance(predicted, da.Array)
+    np.testing.assert_array_equal(predicted.compute(), expected.predict(table.drop(columns="label")))
+    assert found.score(frame.drop(columns="label"), table["label"]) == np.mean(
+        predicted.compute() == table["label"]
+    )
+
+
+@pytest.mark.parametrize("labels", [y, da.from_array(y, 77), dd.from_pandas(pd.Series(y), 3)], ids=type)
+def test_labels_may_be_cut_differently(labels):
+    found = MixtureClassifier(**QUICK).fit(lazy(X), labels)
+    assert_same_model(found.model_, MixtureClassifier(**QUICK).fit(X, y).model_, 1e-8)
+
+
+def test_a_tree_of_many_partitions_and_a_sample_of_many_rows():
+    rows = three_classes(20_000)[0]
+    found, expected = (Mixture(**QUICK).fit(data) for data in (da.from_array(rows, (1000, -1)), rows))
+    assert_same_model(found.model_, expected.model_, 1e-8)
+    assert found.bic(da.from_array(rows, 3000)) == pytest.approx(expected.bic(rows))
+
+
+def test_prediction_is_lazy():
+    broken = lazy(X).map_blocks(lambda block: block * np.inf, meta=X[:0])
+    chances = Mixture(**QUICK).fit(X).predict_proba(broken)
+    assert chances.shape == (1200, 4)
+    with pytest.raises(ValueError, match="infinity"):
+        chances.compute()
+
+
+def test_bad_collections_are_refused():
+    with pytest.raises(ValueError, match="1200 rows, but y has 1199"):
+        MixtureClassifier().fit(lazy(X), y[1:])
+    with pytest.raises(ValueError, match="no rows"):
+        Mixture().fit(lazy(X)[:0])

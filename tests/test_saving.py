@@ -1,0 +1,149 @@
+import io
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+from sklearn.exceptions import NotFittedError
+
+from tests.helpers import Logistic, assert_same_model, mixed_table, three_classes
+from zmixfw import Mixture, MixtureClassifier, load, register, registry, save
+from zmixfw.constraints import FixedZ
+from zmixfw.kernels import FactorAnalyser, Product, StudentT
+
+X, y = three_classes()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.zmix"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"kernel": StudentT(dof=3), "constraint": FixedZ(z=np.eye(3)), "n_kernels": np.int64(3)},
+        {"kernel": FactorAnalyser(n_factors=1), "constraint": "aprbf", "trainer": "lambda-averaging"},
+        {"kernel": Product(parts=[(Logistic(), ["y"])]), "constraint": "shared", "trainer": "split"},
+        {
+            "class_prior": {"cat": 0.2, "dog": 0.3, "émeu": 0.5},
+            "unlabeled": float("nan"),
+            "frozen": {"weights"},
+        },
+        {"random_state": np.random.RandomState(0)},
+    ],
+)
+def test_everything_comes_back(options, path):
+    register("logistic", Logistic)
+    table, labels = mixed_table()
+    fitted = MixtureClassifier(n_init=1, max_iter=3, tol=0, **options).fit(table, labels)
+    save(fitted, path)
+    loaded = load(path)
+    assert vars(loaded).keys() == vars(fitted).keys()
+    assert repr(loaded).split(" at 0x")[0] == repr(fitted).split(" at 0x")[0]
+    np.testing.assert_array_equal(loaded.predict_proba(table), fitted.predict_proba(table))
+    for name in ("classes_", "feature_names_in_", "z_", "r_", "history_"):
+        np.testing.assert_array_equal(getattr(loaded, name), getattr(fitted, name), strict=True)
+    assert_same_model(
+        loaded.partial_fit(table, labels).model_, fitted.partial_fit(table, labels).model_, 1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    "names", [[False, True], np.int8([3, 7]), ["007", "NA"], np.array(["a", "b"], object), [1.0, 2.0]]
+)
+def test_labels_keep_their_type(names, path):
+    fitted = MixtureClassifier(2, random_state=0).fit(X, np.asarray(names)[y % 2])
+    save(fitted, path)
+    np.testing.assert_array_equal(load(path).predict(X), fitted.predict(X), strict=True)
+
+
+def test_a_bare_model_and_a_bic_table(path):
+    fitted = Mixture("auto", max_kernels=2, random_state=0).fit(X)
+    save(fitted.model_, path)
+    assert_same_model(load(path), fitted.model_, 0)
+    save(fitted, path)
+    np.testing.assert_equal(load(path).bic_table_, fitted.bic_table_)
+
+
+def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
+    path.write_text("old")
+    with pytest.raises(NotFittedError):
+        save(Mixture(), path)
+    with pytest.raises(ValueError, match=r"zmixfw\.register"):
+        save(Mixture(kernel=Logistic()).fit(X), path)
+    monkeypatch.setattr(np.lib.format, "write_array", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        save(Mixture().fit(X), path)
+    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+def test_a_missing_plugin_is_named(path):
+    register("logistic", Logistic)
+    save(Mixture(kernel="logistic").fit(X), path)
+    registry.get_registry().entries.pop()
+    with pytest.raises(ValueError, match="plugin that provides the kernel 'logistic'"):
+        load(path)
+
+
+def test_any_truncated_or_foreign_file_is_refused(path):
+    save(Mixture().fit(X), path)
+    whole = path.read_bytes()
+    for damaged in [*(whole[:size] for size in range(0, len(whole), 97)), pickle.dumps(Mixture())]:
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="truncated, damaged or not a zmixfw model"):
+            load(path)
+
+
+def npy(values):
+    np.save(stream := io.BytesIO(), values)
+    return stream.getvalue()
+
+
+def declaring(shape):
+    np.lib.format.write_array_header_1_0(
+        stream := io.BytesIO(), {"descr": "<f8", "fortran_order": False, "shape": shape}
+    )
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda document, put: document.update(version=2), "format version 2.*newer"),
+        (lambda document, put: document["content"].update(name="os.system"), "inconsistent"),
+        (lambda document, put: put("means", npy(np.zeros((3, 3)))), "shape"),
+        (
+            lambda document, put: [
+                put("means", npy(np.zeros((2, 4)))),
+                put("variances", npy(np.ones((2, 4)))),
+            ],
+            "3 features",
+        ),
+        (lambda document, put: put("variances", npy(-np.ones((2, 3)))), "Positive"),
+        (lambda document, put: put("means", declaring((10**6, 10**6))), "declares the size"),
+        (lambda document, put: put("means", npy(np.array([print], dtype=object))), "not plain data"),
+        (lambda document, put: document["content"]["fitted"].update(n_features_in_=9), "number of features"),
+    ],
+)
+def test_a_tampered_file_is_refused(edit, message, path):
+    save(Mixture(2, kernel="diagonal").fit(X), path)
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    document = json.loads(members["model.json"])
+    params = dict(document["content"]["fitted"]["model_"]["fields"]["params"]["items"])
+    edit(document, lambda name, data: members.update({f"{params[name]['number']}.npy": data}))
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in (members | {"model.json": json.dumps(document)}).items():
+            archive.writestr(name, data)
+    with pytest.raises(ValueError, match=message):
+        load(path)
+
+
+def test_a_compression_bomb_is_refused(path):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("model.json", " " * 10**7)
+    with pytest.raises(ValueError, match="declares 10000000"):
+        load(path)

@@ -1,0 +1,177 @@
+"""Memory maps, partial_fit, callbacks and checkpoints."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from tests.helpers import Logistic, assert_same_model, three_classes, with_gaps
+from zmixfw import Mixture, MixtureClassifier, load, save
+from zmixfw.engine.stepwise import FORGETTING
+from zmixfw.kernels import FactorAnalyser, FullGaussian
+from zmixfw.trainers import LambdaAveraging
+
+X, y = three_classes(9000)
+
+
+def mapped(path, values):
+    np.save(path, values)
+    return np.load(path, mmap_mode="r")
+
+
+def test_a_memory_map_gives_the_same_model(tmp_path):
+    rows, weights = with_gaps(X, 0.01).astype(np.float32), np.arange(len(X)) % 3 * (np.arange(len(X)) > 3000)
+    expected = MixtureClassifier(4, n_init=2, random_state=0).fit(rows, y, weights)
+    on_disk = [mapped(tmp_path / f"{i}.npy", values) for i, values in enumerate((rows, y, weights))]
+    found = MixtureClassifier(4, n_init=2, random_state=0).fit(*on_disk)
+    assert_same_model(found.model_, expected.model_, 1e-8)
+    np.testing.assert_array_equal(found.predict(on_disk[0]), expected.predict(rows))
+
+
+def test_a_memory_map_is_never_copied(tmp_path):
+    rows, labels = three_classes(2_000_000, 8)
+    classifier = MixtureClassifier(3, kernel="diagonal", n_init=2, max_iter=1, tol=0).fit(
+        rows[:20_000], labels[:20_000]
+    )
+    rows = mapped(tmp_path / "rows.npy", rows)
+    tracemalloc.start()
+    with threadpool_limits(2):
+        classifier.fit(rows, labels).score(rows, labels)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < rows.nbytes / 3
+
+
+def stream(classifier, rows, labels, size=250):
+    for start in range(0, len(rows), size):
+        classifier.partial_fit(rows[start : start + size], labels[start : start + size], classes=[0, 1, 2])
+    return classifier
+
+
+@pytest.mark.parametrize(
+    "order", [slice(None), np.argsort(y, kind="stable")], ids=["shuffled", "sorted by class"]
+)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"kernel": "factor"},
+        {"kernel": Logistic()},
+        {"constraint": "aprbf", "trainer": LambdaAveraging(lams=[0, 1])},
+    ],
+    ids=str,
+)
+def test_a_stream_comes_close_to_the_batch_fit(options, order):
+    options = {
+        "n_kernels": 6,
+        "constraint": "separate",
+        "n_init": 1,
+        "tol": 1e-3,
+        "random_state": 0,
+    } | options
+    online, batch = (
+        stream(MixtureClassifier(**options), X[order], y[order]),
+        MixtureClassifier(**options).fit(X, y),
+    )
+    test = three_classes(5000, seed=5)
+    assert (online.bic(*test) - batch.bic(*test)) / 2 / 5000 < 0.05
+    np.testing.assert_allclose(online.model_.class_prior, np.bincount(y) / len(y))
+
+
+@pytest.mark.parametrize(
+    "kernel", [FullGaussian(prior_strength=0), FactorAnalyser(prior_strength=0)], ids=str
+)
+def test_a_step_is_a_weighted_fit_to_all_batches(kernel):
+    batches = X[:5000], X[5000:6000] + 0.1, X[6000:] + 0.2
+    fitted = Mixture(kernel=kernel).fit(batches[0]).partial_fit(batches[1]).partial_fit(batches[2])
+    weights = np.repeat([5 / 9, 6 / 9, 1], [5000, 1000, 3000]) ** FORGETTING
+    mean = np.average(np.vstack(batches), 0, weights)
+    if isinstance(kernel, FullGaussian):
+        np.testing.assert_allclose(fitted.model_.params["means"][0], mean)
+        np.testing.assert_allclose(
+            fitted.model_.params["covariances"][0], np.cov(np.vstack(batches).T, aweights=weights, bias=True)
+        )
+    else:  # one step moves a factor analyser's mean only part of the way
+        assert (abs(fitted.model_.params["means"][0] - mean) < abs(batches[0].mean(axis=0) - mean)).all()
+
+
+def test_a_column_may_begin_to_vary():
+    rng = np.random.default_rng(0)
+    rows = np.column_stack([X, np.where(np.arange(9000) < 5000, 0, rng.normal(0, 50, 9000))])
+    fitted = stream(MixtureClassifier(4, n_init=1, random_state=0), rows, y)
+    assert (fitted.model_.params["covariances"][:, 3, 3] > 1000).all()
+
+
+@pytest.mark.parametrize("n_rows", [100, 6000], ids=["warming up", "stepwise"])
+@pytest.mark.parametrize(
+    ("batch", "message"),
+    [
+        ((np.full((2, 3), np.inf), [0, 1]), "infinity"),
+        ((X[:2], [0, 7]), "label 7"),
+        ((X[:2, :2], [0, 1]), "2 features"),
+        ((X[:2], [0, 1], [0, 1]), "classes must stay"),
+        ((X[:2], [0, 1], None, [1, -1]), "sample_weight"),
+    ],
+)
+def test_a_bad_batch_changes_nothing(batch, message, n_rows):
+    hit, spared = (
+        stream(MixtureClassifier(3, n_init=1, random_state=0), X[:n_rows], y[:n_rows], 6000) for _ in "ab"
+    )
+    with pytest.raises(ValueError, match=message):
+        hit.partial_fit(*batch)
+    assert_same_model(
+        hit.partial_fit(X[-200:], y[-200:]).model_, spared.partial_fit(X[-200:], y[-200:]).model_, 0
+    )
+
+
+def test_the_first_call_needs_classes():
+    with pytest.raises(ValueError, match="classes must be passed"):
+        MixtureClassifier().partial_fit(X, y)
+
+
+def test_a_saved_stream_holds_no_rows(tmp_path):
+    fitted = stream(MixtureClassifier(3, random_state=0), X[y < 2][:200], y[y < 2][:200])
+    save(fitted, tmp_path / "model")
+    assert X[y < 2][7, 0].tobytes() not in (tmp_path / "model").read_bytes()
+    with pytest.raises(ValueError, match="class 2 had no rows"):
+        load(tmp_path / "model").partial_fit(X[:50], y[:50])
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        MixtureClassifier(5),
+        MixtureClassifier(4, constraint="aprbf", trainer=LambdaAveraging(lams=[0, 0.5])),
+        MixtureClassifier(2, constraint="shared", trainer="split"),
+        Mixture("auto", max_kernels=3, trainer="em"),
+    ],
+    ids=str,
+)
+def test_a_resumed_fit_equals_an_unbroken_one(estimator, tmp_path):
+    rows, labels, paths = X[:500], y[:500], []
+
+    def checkpoint(progress):
+        paths.append(tmp_path / str(progress.iteration))
+        save(progress.checkpoint(), paths[-1])
+
+    estimator.fit(rows, labels, callback=checkpoint)  # with no seed: the checkpoint holds the one drawn
+    for path in (paths[0], paths[len(paths) // 2], paths[-1]):
+        resumed = load(path).resume(rows, labels)
+        assert_same_model(resumed.model_, estimator.model_, 1e-10)
+        assert resumed.n_iter_ == estimator.n_iter_
+
+
+def test_a_callback_stops_the_fit():
+    options = {"n_kernels": 6, "trainer": "em", "random_state": 0}
+    stopped = MixtureClassifier(**options).fit(
+        X[:500], y[:500], callback=lambda progress: progress.iteration == 3
+    )
+    assert (stopped.n_iter_, stopped.converged_, stopped.predict(X).shape) == (3, False, y.shape)
+    with pytest.raises(ValueError, match="other rows"):
+        stopped.resume(X[:499], y[:499])
+    assert_same_model(
+        stopped.resume(X[:500], y[:500]).model_, MixtureClassifier(**options).fit(X[:500], y[:500]).model_, 0
+    )
+    with pytest.raises(ValueError, match="nothing to resume"):
+        stopped.resume(X[:500], y[:500])
