@@ -25,33 +25,42 @@ def draw(weights: Array, count: int, rng: np.random.Generator) -> Array:
     return cumulative.searchsorted(rng.random(count) * cumulative[-1])
 
 
-def first_least(values: Array, axis: int) -> Any:
+def first_least(values: Array) -> int:
     """argmin, with near ties going to the first, so that rounding cannot change a start."""
-    least = values.min(axis=axis, keepdims=True)
-    return (values <= least + 1e-9 * (1 + abs(least))).argmax(axis=axis)
+    least = values.min()
+    return int((values <= least + 1e-9 * least).argmax())
 
 
-def k_means(points: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
+def closeness(centres: Array, points: Array) -> Array:
+    """(n, m), in the same order along each row as minus the distances. Exact ties go to the first centre."""
+    scores: Array = points @ centres.T
+    scores -= np.einsum("md,md->m", centres, centres) / 2 + 1e-14 * np.arange(len(centres))
+    return scores
+
+
+def k_means(
+    points: Array, weights: Array, count: int, rng: np.random.Generator, rough: bool = False
+) -> Array:
     """Centres (count, d) from greedy k-means++ seeds and a few of Lloyd's steps."""
     if count == 1:
         return np.asarray(weights @ points / weights.sum())[None]
-    norms = np.einsum("nd,nd->n", points, points)
+    norms, n_candidates = np.einsum("nd,nd->n", points, points), 3 if rough else 2 + 2 * int(np.log(count))
     seeds = [draw(weights, 1, rng)[0]]
     nearest = squared_distances(points[seeds], points, norms)[0]
     for _ in range(count - 1):
-        candidates = draw(weights * nearest, 2 + 2 * int(np.log(count)), rng)
+        candidates = draw(weights * nearest, n_candidates, rng)
         reached = np.minimum(squared_distances(points[candidates], points, norms), nearest)
-        best = first_least(reached @ weights, 0)
+        best = first_least(reached @ weights)
         seeds.append(candidates[best])
         nearest = reached[best]
-    centres, groups = points[seeds], None
-    for _ in range(LLOYD_STEPS):
-        previous, groups = groups, first_least(squared_distances(centres, points, norms), 0)
+    centres, groups, weighted = points[seeds], None, (points * weights[:, None]).ravel()
+    for _ in range(2 if rough else LLOYD_STEPS):
+        previous, groups = groups, closeness(centres, points).argmax(axis=1)
         if previous is not None and (previous == groups).all():
             break
-        members = (groups == np.arange(count)[:, None]) * weights
-        sizes = members.sum(axis=1, keepdims=True)
-        np.divide(members @ points, sizes, out=centres, where=sizes > 0)
+        places = groups[:, None] * points.shape[1] + np.arange(points.shape[1])
+        sums, sizes = np.bincount(places.ravel(), weighted, centres.size), np.bincount(groups, weights, count)
+        np.divide(sums.reshape(centres.shape), sizes[:, None], out=centres, where=sizes[:, None] > 0)
     return centres
 
 
@@ -83,8 +92,9 @@ def rough_groups(points: Array, survey: Survey, n_kernels: int) -> Array:
     def cluster(rows: Any, count: int) -> tuple[Array, float]:
         own, weights = points[rows], survey.weights[rows]
         count = min(count, max(len(own) // ROWS_PER_GROUP, 1))
-        distances = squared_distances(k_means(own, weights, count, rng), own)
-        return first_least(distances, 0), float(distances.min(axis=0) @ weights)
+        centres = k_means(own, weights, count, rng, rough=True)
+        groups = closeness(centres, own).argmax(axis=1)
+        return groups, float(weights @ ((own - centres[groups]) ** 2).sum(axis=1))
 
     labels = np.unique(survey.labels)
     share = -(-n_kernels // max((labels >= 0).sum(), 1))

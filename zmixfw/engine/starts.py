@@ -12,7 +12,7 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.constraints.base import starting_r
-from zmixfw.engine.clusters import draw, first_least, masked_centres, rows_for, squared_distances
+from zmixfw.engine.clusters import closeness, draw, first_least, masked_centres, rows_for, squared_distances
 from zmixfw.engine.loop import Step, run
 from zmixfw.engine.problem import Point, Problem, State
 from zmixfw.model import MixtureModel
@@ -35,17 +35,22 @@ class _Starter:
     r: Array
     rng: np.random.Generator
 
-    def _distances(self, centres: Array, mask: Array) -> Array:
+    def _closeness(self, centres: Array, mask: Array) -> Array:
+        """(s, M), and -inf where the row's class may not use the kernel."""
         # A class that the mask leaves without a kernel may use any that r allows.
         mask = np.where(mask.any(axis=0), mask, self.r > 0)
-        allowed = np.column_stack([mask, np.ones(len(mask), dtype=bool)])[:, self.survey.labels]
-        return np.where(allowed, squared_distances(centres, self.points), np.inf)
+        scores = closeness(centres, self.points)
+        if not mask.all():
+            scores[np.vstack([~mask.T, np.zeros(len(mask), dtype=bool)])[self.survey.labels]] = -np.inf
+        return scores
 
     def _k_means(self, mask: Array) -> Array:
-        return self._distances(masked_centres(self.points, self.survey, mask, self.rng), mask)
+        return self._closeness(masked_centres(self.points, self.survey, mask, self.rng), mask)
 
-    def _nearest(self, distances: Array) -> Array:
-        return np.asarray(first_least(distances, 0) == np.arange(len(distances))[:, None], dtype=float)
+    def _nearest(self, scores: Array) -> Array:
+        resp = np.zeros(scores.shape[::-1])
+        resp[scores.argmax(axis=1), np.arange(len(scores))] = 1
+        return resp
 
     def k_means(self) -> Array:
         return self._nearest(self._k_means(self.r > 0))
@@ -65,24 +70,23 @@ class _Starter:
             if (chances := weights * rows_for(classes, self.survey.labels)).any():
                 row = draw(chances, 1, self.rng)[0]
                 centres[j], weights[row] = self.points[row], weights[row] * 1e-9
-        resp = np.ascontiguousarray(self._distances(centres, self.r > 0) / -2)
+        resp = np.ascontiguousarray(self._closeness(centres, self.r > 0).T)
         softmax(resp)
         return resp
 
     def peak(self) -> Array:
         """k-means, with its smallest kernel moved to the densest spot, where a tight cluster may hide."""
-        distances = self._k_means(self.r > 0)
-        j = first_least(self._nearest(distances) @ self.survey.weights, 0)
-        rows = np.flatnonzero(np.isfinite(distances[j]))
+        scores = self._k_means(self.r > 0)
+        j = first_least(self._nearest(scores) @ self.survey.weights)
+        rows = np.flatnonzero(np.isfinite(scores[:, j]))
         size = max(len(rows) // 100, 10)
-        distances[j] = np.where(np.isfinite(distances[j]), 1e300, np.inf)
         if len(rows) > size:
             candidates = self.points[self.rng.permutation(rows)[:PEAK_CANDIDATES]]
             near = squared_distances(candidates, self.points[rows])
             radii = np.partition(near, size, axis=1)[:, size]
-            best = first_least(radii, 0)
-            distances[j, rows[near[best] <= radii[best] + 1e-9]] = -1
-        return self._nearest(distances)
+            best = first_least(radii + 1e-6)
+            scores[rows, j] = np.where(near[best] <= radii[best] * (1 + 1e-9) + 1e-14, np.inf, -1e300)
+        return self._nearest(scores)
 
 
 KINDS: dict[str, Callable[[_Starter], Array]] = {

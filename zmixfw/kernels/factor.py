@@ -29,7 +29,7 @@ class FactorAnalyser(ScaledKernel):
     Takes missing cells. Time and memory are linear in d. The prior is on the noise; see `ScaledKernel`.
 
     Args:
-        n_factors: q, or d if that is smaller. Default: 2.
+        n_factors: q, or d − 1 if that is smaller. Default: 2.
         isotropic: One noise variance for each kernel, "noise" (M,): probabilistic PCA. Default: False.
 
     Example:
@@ -54,7 +54,7 @@ class FactorAnalyser(ScaledKernel):
 
     def init(self, X: Array, resp: Array) -> Arrays:
         means, d = observed_mean(X, resp), X.shape[1]
-        probe = np.random.default_rng(0).normal(size=(d, min(self.n_factors, d)))
+        probe = np.random.default_rng(0).normal(size=(d, min(self.n_factors, max(d - 1, 1))))
         loadings, noise = [], []
         for mean, weights in zip(means, resp.T, strict=True):
             rows = weights > 0

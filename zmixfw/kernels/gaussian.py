@@ -1,6 +1,7 @@
 """Gaussian kernels with full, tied, diagonal and spherical covariances."""
 
 from collections.abc import Collection
+from functools import reduce
 from typing import ClassVar
 
 import numpy as np
@@ -46,9 +47,17 @@ class Gaussian(ScaledKernel):
         return self.replace(_frozen=frozenset(frozen))
 
     def init(self, X: Array, resp: Array) -> Arrays:
-        means = observed_mean(X, resp)
-        broad = {"means": means, self.spread: np.repeat(self._typical_spread(X)[None], len(means), axis=0)}
-        return Gaussian.update(self, broad, _sum_moments(self.start_pass(broad), X, resp))
+        means, gaps, typical = observed_mean(X, resp), np.isnan(X), self._typical_spread(X)
+        scatter = np.empty((len(means), *[X.shape[1]] * (1 + self.has_matrix)))
+        for j, weights in enumerate(resp.T):
+            rows = np.flatnonzero(weights)
+            cells = np.where(gaps[rows], 0, X[rows] - means[j]) * np.sqrt(weights[rows, None])
+            scatter[j] = cells.T @ cells if self.has_matrix else np.einsum("nd,nd->d", cells, cells)
+        if gaps.any():  # a missing cell counts as a typical one
+            variances = np.einsum("mdd->md", scatter) if self.has_matrix else scatter
+            variances += resp.T @ gaps * self.unit**2
+        broad = np.repeat(typical[None], len(means), axis=0)
+        return {"means": means, self.spread: self._estimate_spread(broad, scatter, resp.sum(axis=0))}
 
     def _typical_spread(self, X: Array) -> Array:
         return np.asarray(np.nanvar(X, axis=0) if self.prior_scale is None else self.prior_scale)
@@ -59,7 +68,11 @@ class Gaussian(ScaledKernel):
         return np.hstack([evaluate(X[rows], slice(None))[0] for rows in blocks]).T
 
     def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
-        return _sum_moments(self._own_evaluator(params), X, resp)
+        evaluate = self._own_evaluator(params)
+        blocks = slices(0, len(X), evaluate.block_rows)
+        return evaluate.finish(
+            reduce(add, (evaluate(X[rows], slice(None))[1](resp[rows].T) for rows in blocks))
+        )
 
     def log_prior(self, params: Arrays) -> Array:
         return self._own_evaluator(params).log_prior()
@@ -95,13 +108,6 @@ class Gaussian(ScaledKernel):
                 f"{type(self).__name__} needs means of shape (M, d) and {self.spread} of shape ({wanted}); "
                 f"got {means.shape} and {spread.shape}."
             )
-
-
-def _sum_moments(evaluate: Evaluator, X: Array, resp: Array) -> Arrays:
-    sums: Arrays = {}
-    for rows in slices(0, len(X), evaluate.block_rows):
-        sums = add(sums, evaluate(X[rows], slice(None))[1](resp[rows].T))
-    return evaluate.finish(sums)
 
 
 class FullGaussian(Gaussian):

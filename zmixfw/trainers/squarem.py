@@ -35,7 +35,7 @@ class Squarem(Trainer):
             settled = super().step(problem, landed)
             if settled.objective >= first.objective:
                 return attrs.evolve(
-                    settled, memory={"slowness": limit * GROWTH if length == limit else limit}
+                    settled, memory={"slowness": limit * GROWTH if length > 0.9 * limit else limit}
                 )
         limit = max(length / GROWTH, 2.0) if length > 1 else limit
         return attrs.evolve(problem.expect(second), memory={"slowness": limit})
@@ -56,6 +56,8 @@ def _extrapolate(
         for change in (_velocity, _acceleration)
     )
     length = min(float(np.sqrt(speed / bend)), limit) if bend > 0 else 1.0
+    # A coarse grid of lengths keeps rounding, as from another order of rows, from steering the path.
+    length = float(2 ** (np.floor(4 * np.log2(max(length, 1)) + 1e-9) / 4))
     if length <= 1:
         return length, None
 
