@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from zmixfw.model import MixtureModel
     from zmixfw.registry import hookimpl, list_parts, register
     from zmixfw.saving import load, save
+    from zmixfw.tuning.classifier import MixtureClassifierCV
 
 __version__ = "0.1.0"
 __all__ = [
     "Mixture",
     "MixtureClassifier",
+    "MixtureClassifierCV",
     "MixtureModel",
     "hookimpl",
     "list_parts",
@@ -26,6 +28,7 @@ __all__ = [
 _HOMES = {
     "Mixture": "estimators.mixture",
     "MixtureClassifier": "estimators.classifier",
+    "MixtureClassifierCV": "tuning.classifier",
     "MixtureModel": "model",
     "hookimpl": "registry",
     "list_parts": "registry",
@@ -38,7 +41,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"zmixfw.{_HOMES[name]}"), name)
-    if name in ("kernels", "constraints", "trainers", "domains", "diagnostics"):
+    if name in ("kernels", "constraints", "trainers", "domains", "diagnostics", "plots", "testing"):
         return import_module(f"zmixfw.{name}")
     raise AttributeError(f"module 'zmixfw' has no attribute {name!r}")
 

@@ -10,9 +10,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from zmixfw.arrays import Array
+from zmixfw.data.columns import Columns
 from zmixfw.data.schema import Schema
-from zmixfw.data.source import Partition, Source, open_source
+from zmixfw.data.source import Encode, Partition, Source, open_source
 from zmixfw.registry import KINDS, RUN_TIME, get_registry, register
+from zmixfw.rows import Rows
+from zmixfw.survey import Sketch, Survey, sketch
 from zmixfw.threads import hold_blas
 
 
@@ -52,6 +55,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             tags.input_tags.allow_nan = self._allows_missing()
         return tags
 
+    @property
+    def columns_(self) -> Columns:
+        """The training columns: their `names`, and the `levels` of the categorical ones by column number."""
+        check_is_fitted(self)
+        return self._schema.columns
+
     def _allows_missing(self) -> bool:
         raise NotImplementedError
 
@@ -72,6 +81,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if not reset:
             self._schema.columns.check(source.template)
         return source
+
+    def _survey(self, source: Source, encode: Encode | None = None) -> Survey:
+        rows = source.rows(encode or self._schema.batches)
+        return self._survey_of(sketch(rows, len(self._schema.classes)), rows)
+
+    def _survey_of(self, found: Sketch, rows: Rows) -> Survey:
+        return found.survey(rows, self._schema.columns.names, self._schema.columns.n_levels)
 
     def _map(self, X: Any, function: Callable[[Array], Array]) -> Any:
         """Apply a function of numeric rows to X, a partition at a time."""

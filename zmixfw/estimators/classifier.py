@@ -134,9 +134,13 @@ class MixtureClassifier(Labelled, OnlineEstimator):
     def _class_posterior(self) -> Callable[[Array], Array]:
         return self._posterior(MixtureModel.class_posterior)
 
+    def class_log_posterior(self) -> Callable[[Array], Array]:
+        """A function from numeric rows (n, d) to log P(k | x), without the checks of `predict_log_proba`."""
+        return self._posterior(MixtureModel.class_log_posterior)
+
     def predict_log_proba(self, X: Any) -> Any:
         """log P(k | x), (n, K). It stays accurate where the probability underflows."""
-        return self._map(X, self._posterior(MixtureModel.class_log_posterior))
+        return self._map(X, self.class_log_posterior())
 
     def sample(self, n_samples: int = 1, label: Any = None, random_state: Any = None) -> tuple[Any, Array]:
         """Draw rows (n, d) and their labels (n,), from the class `label` alone if it is given.

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import attrs
 import numpy as np
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -28,8 +29,8 @@ from zmixfw.kernels.base import Kernel
 from zmixfw.model import MixtureModel
 from zmixfw.part import check_number
 from zmixfw.registry import resolve
-from zmixfw.rows import Rows
-from zmixfw.survey import Sketch, Survey, sketch
+from zmixfw.survey import Survey
+from zmixfw.threads import hold_blas
 from zmixfw.trainers.base import Trainer
 
 Callback = Callable[[Progress], Any] | None
@@ -117,12 +118,15 @@ class SingleModelEstimator(Estimator):
             n_kernels = self.n_kernels_ if warm else init.n_kernels
         return Attempt(int(check_random_state(self.random_state).randint(2**31)), init, n_kernels, [])
 
-    def _survey(self, source: Source) -> Survey:
-        rows = source.rows(self._schema.batches)
-        return self._survey_of(sketch(rows, len(self._schema.classes)), rows)
-
-    def _survey_of(self, found: Sketch, rows: Rows) -> Survey:
-        return found.survey(rows, self._schema.columns.names, self._schema.columns.n_levels)
+    def fitted_copy(self, schema: Schema, survey: Survey) -> Self:
+        """A copy trained on rows that are checked and surveyed already, for callers that fit many models."""
+        fitted = clone(self)
+        fitted._schema, fitted.n_features_in_ = schema, len(survey.names)
+        if schema.columns.from_frame and all(isinstance(name, str) for name in survey.names):
+            fitted.feature_names_in_ = np.array(survey.names, dtype=object)
+        with hold_blas():
+            fitted._fit_survey(survey, fitted._attempt(warm=False))
+        return cast(Self, fitted)
 
     def _fit(self, source: Source, attempt: Attempt, callback: Callback) -> None:
         self._fit_survey(self._survey(source), attempt, callback)

@@ -37,6 +37,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         content, arrays = read_archive(path)
         loaded = Decoder(arrays).decode(content)
         if not isinstance(loaded, MixtureModel):
+            check_is_fitted(loaded)
             loaded.check_consistent()
     except ValueError as error:
         raise ValueError(f"Cannot load {os.fspath(path)}: {error}") from error

@@ -20,12 +20,16 @@ from zmixfw.estimators.records import Attempt, Training
 from zmixfw.model import MixtureModel
 from zmixfw.part import Part
 from zmixfw.registry import get_registry
+from zmixfw.tuning.classifier import MixtureClassifierCV
+from zmixfw.tuning.ranks import Ranks
 
 RECORDS: dict[str, type[Any]] = {
     cls.__name__: cls
-    for cls in (MixtureModel, Schema, Columns, Training, Member, State, Point, Attempt, Mark)
+    for cls in (MixtureModel, Schema, Columns, Training, Member, State, Point, Attempt, Mark, Ranks)
 }
-ESTIMATORS: dict[str, type[Any]] = {cls.__name__: cls for cls in (Mixture, MixtureClassifier)}
+ESTIMATORS: dict[str, type[Any]] = {
+    cls.__name__: cls for cls in (Mixture, MixtureClassifier, MixtureClassifierCV)
+}
 SPLITTERS: dict[str, type[Any]] = {
     cls.__name__: cls for cls in (model_selection.KFold, model_selection.StratifiedKFold)
 }

@@ -1,0 +1,1 @@
+"""The self-tuning classifier: candidates, their cross-validation, and the average of the best."""

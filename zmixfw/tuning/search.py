@@ -1,0 +1,146 @@
+"""Cross-validate candidates at growing sizes, dropping those that stop improving."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+from sklearn.model_selection import check_cv
+from sklearn.utils.parallel import Parallel, delayed
+
+from zmixfw.arrays import Array
+from zmixfw.data.schema import Schema
+from zmixfw.estimators.classifier import MixtureClassifier
+from zmixfw.part import check_number
+from zmixfw.rows import MemoryRows, cut
+from zmixfw.survey import Survey, sketch
+from zmixfw.threads import hold_blas
+from zmixfw.tuning import blend
+from zmixfw.tuning.candidates import has_fixed_size, sized
+
+# Kernels a class, and how many of the candidates may go on to that size.
+RUNGS = ((1, None), (3, None), (8, 4), (24, 3), (64, 2), (160, 2))
+SLACK = 1.05  # a Brier score this much above the candidate's best is still worth one more size
+MIN_KERNEL_ROWS = 2.5
+MAX_KERNELS = 700
+MAX_PARAMETERS = 200_000
+
+
+class Trial(NamedTuple):
+    """One candidate at one size, and how it did on rows that it had not seen."""
+
+    scale: str
+    estimator: MixtureClassifier
+    n_kernels: int
+    n_parameters: int
+    temperature: float
+    chances: Array
+    brier: float
+
+
+def splits(cv: Any, labels: Array, seed: int) -> list[tuple[Array, Array]]:
+    if cv is not None and not isinstance(cv, Integral):
+        return list(check_cv(cv).split(labels[:, None], labels))
+    known = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))
+    if len(known) < 2:
+        raise ValueError("Cross-validation needs at least 2 labelled rows; got 1 sample.")
+    count = (5 if len(known) < 1500 else 3) if cv is None else cv
+    check_number("cv", count, 2, whole=True)
+    # StratifiedKFold refuses classes with fewer rows than folds. Dealing the rows out in turn does not.
+    known = known[np.argsort(labels[known], kind="stable")]
+    tests = (known[fold :: int(count)] for fold in range(min(int(count), len(known))))
+    return [(np.setdiff1d(np.arange(len(labels)), test), test) for test in tests]
+
+
+@attrs.frozen(eq=False)
+class Folds:
+    """For each scale, each fold's training survey and held-out rows. The other fields describe those rows."""
+
+    schema: Schema
+    folds: dict[str, list[tuple[Survey, Array]]]
+    truth: Array
+    weights: Array
+    shares: Array
+    n_distinct: int
+
+    @classmethod
+    def of(
+        cls,
+        schema: Schema,
+        whole: Survey,
+        scaled: dict[str, Array],
+        labels: Array,
+        weights: Array,
+        cv: Any,
+        seed: int,
+    ) -> "Folds":
+        n_classes, counted = len(schema.classes), np.where(weights > 0, labels, -1)
+        pairs = [(train, test[counted[test] >= 0]) for train, test in splits(cv, counted, seed)]
+        pairs = [(train, test) for train, test in pairs if len(test) and (counted[train] >= 0).any()]
+        if not pairs:
+            raise ValueError("No fold of cv has labelled rows both to train on and to test.")
+
+        def survey(X: Array, train: Array) -> Survey:
+            rows = MemoryRows(cut(X[train], labels[train], weights[train]))
+            found = sketch(rows, n_classes)
+            # A sparse column may have no value in this fold, though it has in the data.
+            found = attrs.evolve(found, low=np.nan_to_num(found.low), high=np.nan_to_num(found.high))
+            return found.survey(rows, whole.names, whole.n_levels)
+
+        folds = {scale: [(survey(X, train), X[test]) for train, test in pairs] for scale, X in scaled.items()}
+        tested, shares = (
+            np.concatenate([test for _, test in pairs]),
+            whole.totals[:-1] / whole.totals[:-1].sum(),
+        )
+        truth = np.eye(n_classes)[labels[tested]]
+        return cls(
+            schema,
+            folds,
+            truth,
+            weights[tested] / weights[tested].sum(),
+            shares,
+            int((whole.labels >= 0).sum()),
+        )
+
+    def only(self, scale: str) -> "Folds":
+        return attrs.evolve(self, folds={scale: self.folds[scale]})
+
+    def trial(self, scale: str, estimator: MixtureClassifier) -> Trial:
+        held_out = []
+        with hold_blas():
+            for survey, X in self.folds[scale]:
+                fitted = estimator.fitted_copy(self.schema, survey)
+                held_out.append(fitted.class_log_posterior()(X))
+        log_posterior = np.vstack(held_out)
+        temperature = blend.best_temperature(log_posterior, self.truth, self.weights, self.shares)
+        chances = blend.tempered(log_posterior, temperature, self.shares)
+        score = round(blend.brier(chances, self.truth, self.weights), 9)
+        return Trial(scale, estimator, fitted.n_kernels_, fitted.n_parameters_, temperature, chances, score)
+
+
+def search(
+    folds: Folds, candidates: list[tuple[str, MixtureClassifier]], seed: int, n_jobs: int | None
+) -> Iterator[Trial]:
+    alive, best = list(range(len(candidates))), np.full(len(candidates), np.inf)
+    rng, unit_cost = np.random.default_rng(seed), np.zeros(len(candidates))
+    for per_class, survivors in RUNGS:
+        n_kernels = per_class * len(folds.shares)
+        if per_class > 1 and n_kernels > min(folds.n_distinct / MIN_KERNEL_ROWS, MAX_KERNELS):
+            return
+        alive = [i for i in alive if unit_cost[i] * n_kernels <= MAX_PARAMETERS][:survivors]
+        jobs = []
+        for scale, candidate in (candidates[i] for i in alive):
+            # Seeds differ, because an average gains most from models that err in different places.
+            own_seed = int(rng.integers(2**31)) if candidate.random_state is None else candidate.random_state
+            estimator = sized(candidate, per_class, folds.shares).set_params(random_state=own_seed)
+            jobs.append(delayed(Folds.trial)(folds.only(scale), scale, estimator))
+        scores = {}
+        for i, trial in zip(
+            alive, Parallel(n_jobs, return_as="generator", max_nbytes=None)(jobs), strict=True
+        ):
+            yield trial
+            if trial.brier < SLACK * best[i] and not has_fixed_size(candidates[i][1]):
+                scores[i] = trial.brier
+            best[i], unit_cost[i] = min(best[i], trial.brier), trial.n_parameters / trial.n_kernels
+        alive = sorted(scores, key=scores.__getitem__)
