@@ -1,0 +1,182 @@
+"""Tables as people save them give the clean result, or a message that names the cause."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from zmixfw.cli import files
+from zmixfw.cli.features import for_prediction, for_training
+from zmixfw.cli.options import Layout, Roles
+from zmixfw.cli.table import read_table
+from zmixfw.data.columns import Columns
+
+rng = np.random.default_rng(0)
+CLEAN = pd.DataFrame(
+    {
+        "width": rng.normal(5, 1, 40).round(2),
+        "mass": rng.integers(10, 30, 40).astype(float),
+        "côté": rng.choice(["left", "right"], 40),
+        "kind": np.repeat(["a", "b"], 20),
+    }
+)
+CLEAN.loc[3, "mass"] = np.nan
+CSV = CLEAN.to_csv(index=False)
+BODY = CLEAN.to_csv(index=False, header=False)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, label="kind", roles=None, **layout):
+        path = tmp_path / "table"
+        content(path) if callable(content) else path.write_bytes(
+            content.encode() if isinstance(content, str) else content
+        )
+        return for_training(read_table(path, Layout(**layout), [label]), Roles(label, **roles or {}))
+
+    return read
+
+
+def assert_clean(features):
+    pd.testing.assert_frame_equal(
+        features.X.reset_index(drop=True).set_axis(CLEAN.columns[:3], axis=1),
+        CLEAN.iloc[:, :3],
+        check_dtype=False,
+    )
+    assert features.y.tolist() == CLEAN["kind"].tolist()
+
+
+def with_column(name, values):
+    return pd.concat([pd.Series(values, name=name), CLEAN], axis=1).to_csv(index=False)
+
+
+def workbook(path):
+    with open(path, "wb") as stream, pd.ExcelWriter(stream) as book:
+        pd.DataFrame([["Survey of 2020"]]).to_excel(book, header=False, index=False)
+        CLEAN.to_excel(book, index=False, startrow=2, startcol=1)
+
+
+VARIANTS = {
+    "clean": CSV,
+    "tabs": CLEAN.to_csv(index=False, sep="\t"),
+    "spaces": CLEAN.to_string(index=False),
+    "comma and space": CSV.replace(",", ", "),
+    "semicolons and decimal commas": CLEAN.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": CLEAN.to_csv(index=False, decimal=","),
+    "byte-order mark": CSV.encode("utf-8-sig"),
+    "utf-16": CSV.encode("utf-16"),
+    "windows lines": CSV.replace("\n", "\r\n"),
+    "old mac lines": CSV.replace("\n", "\r"),
+    "trailing commas": CSV.replace("\n", ",\n"),
+    "titles": "Survey of 2020\nMade by us, with care\n\n" + CSV,
+    "padded titles": "Survey,,,\nExported,2020-01-01,,\n,,,\n" + CSV,
+    "empty rows": CSV.replace("a\n", "a\n\n,,,\n"),
+    "upper case": CSV.replace("kind", "KIND "),
+    "question marks": CLEAN.to_csv(index=False, na_rep="?"),
+    "pandas index": CLEAN.to_csv(),
+    "r row names": CLEAN.set_axis([f"r{i}" for i in range(40)]).to_csv(
+        sep=" ", na_rep="NA", index_label=False
+    ),
+    "row numbers": with_column("n", range(1, 41)),
+    "row numbers with gaps": with_column("n", np.sort(rng.choice(999, 40, replace=False))),
+    "shuffled numbers": with_column("n", rng.permutation(40)),
+    "numbers within classes": with_column("n", np.arange(40) % 20),
+    "named identifiers": with_column("PatientID", rng.integers(9999, size=40)),
+    "text identifiers": with_column("tag", [f"x{i}" for i in range(40)]),
+    "dates": with_column("when", [f"0{i % 3 + 1}/02/2020" for i in range(40)]),
+    "free text": with_column("remarks", ["seen at dusk", "shy"] * 20),
+    "parquet": CLEAN.set_axis(rng.permutation(40)).to_parquet,
+    "xlsx": workbook,
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_same_table_however_it_is_saved(read, variant):
+    assert_clean(read(VARIANTS[variant]))
+
+
+@pytest.mark.parametrize("content", [BODY, "Survey\n" + BODY, BODY.replace(",", ";").replace(".", ",")])
+def test_a_first_data_row_is_kept(read, content):
+    assert_clean(read(content, label="last"))
+
+
+def test_a_sparse_first_data_row_is_kept(read):
+    assert len(read("1.5,,,a\n" + BODY, label="4").X) == 41
+
+
+def test_numbers_as_column_names(read):
+    assert_clean(read("400,410,side,kind\n" + BODY))
+
+
+STRAY = CSV.replace("4.87,", "n.d.,")
+GROUPED = CLEAN.assign(mass=CLEAN["mass"].map("1,{:03.0f}".format, "ignore")).to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("content", "label", "message", "remedy"),
+    [
+        (STRAY, "kind", r"row 3, column 'width': 'n.d.'.*--missing", {"missing": ["n.d."]}),
+        (CSV.replace("4.87,", '"4,87",'), "kind", r"row 3, column 'width': '4,87'", None),
+        (CSV.replace("4.87,", "inf,"), "kind", r"row 3, column 'width'", None),
+        (
+            with_column("share", [f"{i % 7}%" for i in range(40)]),
+            "kind",
+            r"row 2, column 'share': '0%'",
+            None,
+        ),
+        (GROUPED, "kind", r"row 2, column 'mass'.*--decimal", {"decimal": "."}),
+        (CSV.encode("cp1252"), "kind", "line 1.*--encoding", {"encoding": "cp1252"}),
+        ("oops,12,left,a\n" + BODY, "last", "--header or --no-header", {"header": True}),
+        ("0,1,2,3\n" + BODY, "last", "--header or --no-header", {"header": True}),
+        (BODY, "kind", "no header.*'last'", None),
+        (CSV + "1.5,2\n", "kind", "2 cells in row 42", None),
+        (CSV.replace("4.87,", '"4.87,'), "kind", "quotation mark in row 3", None),
+        (CSV.replace("mass", "width"), "kind", "more than one column named 'width'", None),
+        ("% iris\n@RELATION iris\n@DATA\n1,2\n", "last", "ARFF", None),
+        ("\n \n", "kind", "is empty", None),
+        ("width,kind\n", "kind", "no rows", None),
+        (b"PK\x03\x04 cut short", "kind", "damaged", None),
+        (b"PAR1 cut short", "kind", "damaged", None),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
+)
+def test_a_doubt_is_named_with_its_remedy(read, content, label, message, remedy):
+    with pytest.raises(ValueError, match=message):
+        read(content, label)
+    if remedy:
+        assert len(read(content, label, **remedy).X) == 40
+
+
+def test_a_guess_can_be_overruled(read):
+    features = read(
+        with_column("n", range(40)), roles={"numeric": ["N"], "categorical": ["mass"], "drop": ["width"]}
+    )
+    assert list(features.roles.values()) == ["numeric", "dropped", "categorical", "categorical", "label"]
+
+
+def test_several_sheets_need_a_choice(read):
+    def write(path):
+        with open(path, "wb") as stream, pd.ExcelWriter(stream) as book:
+            CLEAN.head().to_excel(book, sheet_name="old")
+            CLEAN.to_excel(book, sheet_name="new")
+
+    with pytest.raises(ValueError, match=r"'old', 'new'.*--sheet"):
+        read(write)
+    assert_clean(read(write, sheet="New"))
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS"])
+@pytest.mark.parametrize("variant", ["clean", "parquet", "xlsx"])
+def test_the_size_limit(read, monkeypatch, limit, variant):
+    monkeypatch.setattr(files, limit, 100)
+    with pytest.raises(ValueError, match="too large"):
+        read(VARIANTS[variant])
+
+
+@pytest.mark.parametrize("rows", [CLEAN, CLEAN.iloc[:, :3], CLEAN.head(1), CLEAN.iloc[3:4, :3]], ids=len)
+@pytest.mark.parametrize("header", [True, False])
+def test_rows_to_predict_may_lack_the_label_or_the_header(tmp_path, rows, header):
+    columns = Columns(["width", "mass", "côté"], {2: ["left", "right"]}, from_frame=True)
+    rows.to_csv(tmp_path / "new.csv", index=False, header=header)
+    table = read_table(tmp_path / "new.csv", Layout(), columns.names)
+    found = for_prediction(table, columns, dict.fromkeys(columns.names, "") | {"kind": "label"}).X
+    np.testing.assert_array_equal(columns.encode(found), columns.encode(rows.iloc[:, :3]))

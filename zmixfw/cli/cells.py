@@ -1,0 +1,39 @@
+"""What the text in a cell means."""
+
+import re
+from collections.abc import Sequence
+
+MISSING = frozenset(["", "?", "na", "n/a", "#n/a", "nan", "null"])
+
+_EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
+
+
+def number_pattern(decimal: str, grouped: bool = False) -> str:
+    mark, other = re.escape(decimal), re.escape("," if decimal == "." else ".")
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{other}[0-9]{{3}})+)" if grouped else "[0-9]+"
+    return rf"[+-]?(?:{whole}(?:{mark}[0-9]*)?|{mark}[0-9]+){_EXPONENT}"
+
+
+# Whatever a person would call a number, with its separators, bound, currency or unit.
+NUMBER_LIKE = (
+    "[<>~(]? ?[+\u2212-]?[$€£¥]? ?[+-]?[.,]?[0-9]+(?:[.,' \u00a0\u202f][0-9]+)*[.,]?"
+    + _EXPONENT
+    + "[ \u00a0]?[%$€£¥)]?"
+)
+QUANTITY = NUMBER_LIKE + " ?[a-zA-Zµ°/]{1,4}"
+_TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9.]+)?(?: ?[AaPp][Mm]|Z|[+-][0-9:]+)?"
+_DAY = r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/. ](?:[0-9]{1,2}|[A-Za-z]{3,9})[-/. ](?:[0-9]{2}){1,2}"
+DATE = rf"(?:(?:{_DAY})(?:[T ]{_TIME})?|{_TIME})"
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(NUMBER_LIKE, cell) is not None
+
+
+def is_missing(cell: str, extra: Sequence[str] = ()) -> bool:
+    return cell.casefold() in MISSING or cell in extra
+
+
+def name_key(name: object) -> str:
+    """Column names match whatever their letter case and spacing."""
+    return " ".join(str(name).split()).casefold()

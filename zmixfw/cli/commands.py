@@ -1,0 +1,235 @@
+"""What each command does."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.metrics import confusion_matrix
+from sklearn.model_selection import StratifiedKFold
+from tqdm import tqdm
+
+from zmixfw import MixtureClassifierCV, MixtureModel, list_parts, load, save
+from zmixfw.cli import output
+from zmixfw.cli.features import Features, for_prediction, for_training
+from zmixfw.cli.options import Layout, Recipe, Roles
+from zmixfw.cli.recipes import make_estimator, make_part
+from zmixfw.cli.table import read_table
+from zmixfw.diagnostics import sharing_summary
+from zmixfw.files import replacing
+from zmixfw.registry import get_registry
+
+SCHEMES = {
+    "adaptive": {"constraint": "adaptive"},
+    "shared": {"constraint": "shared"},
+    "separate": {"constraint": "separate"},
+    "bayesian": {"constraint": "bayesian"},
+    "lambda-averaging": {"constraint": "aprbf", "trainer": "lambda-averaging"},
+}
+
+
+def _check_output(out: Path | None, *inputs: Path) -> None:
+    """Fail before the work, not after it."""
+    if out is not None and (out.is_dir() or not out.resolve().parent.is_dir()):
+        raise ValueError(f"Cannot write {out}: it must be a file in a folder that exists.")
+    if out is not None and out.is_file() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise ValueError(f"Writing {out} would destroy an input. Choose another name.")
+
+
+def _load(path: Path) -> Any:
+    if isinstance(estimator := load(path), MixtureModel):
+        raise ValueError(f"{path} holds a bare MixtureModel. Save the fitted estimator instead.")
+    return estimator
+
+
+def _training_set(path: Path, layout: Layout, roles: Roles, recipe: Recipe) -> tuple[Any, Features]:
+    estimator = make_estimator(recipe, labelled=roles.label is not None)
+    if roles.label is not None and roles.unlabeled is not None:
+        estimator.set_params(unlabeled=np.nan)
+    named = [*filter(None, [roles.label]), *roles.drop, *roles.numeric, *roles.categorical]
+    return estimator, for_training(read_table(path, layout, named), roles)
+
+
+def fit(path: Path, out: Path, layout: Layout, roles: Roles, recipe: Recipe, as_json: bool) -> None:
+    _check_output(out, path)
+    estimator, features = _training_set(path, layout, roles, recipe)
+    used = output.report(features)
+    output.note("Fitting…")
+    estimator.set_params(verbose=int(sys.stderr.isatty())).fit(features.X, features.y).set_params(verbose=0)
+    estimator.table_ = {"roles": features.roles, "missing": list(layout.missing)}
+    save(estimator, out)
+    if as_json:
+        print(output.as_json({**used, "out": str(out), "model": _description(estimator)}))
+    else:
+        output.say(f"Saved {_headline(estimator)} to {out}.")
+
+
+def predict(
+    model: Path, path: Path, out: Path | None, layout: Layout, keep: list[str], proba: bool, as_json: bool
+) -> None:
+    _check_output(out, model, path)
+    estimator = _load(model)
+    trained = getattr(estimator, "table_", {"roles": {}, "missing": []})
+    layout = layout._replace(missing=[*layout.missing, *trained["missing"]])
+    table = read_table(path, layout, estimator.columns_.names)
+    features = for_prediction(table, estimator.columns_, trained["roles"])
+    kept = {name: table.cells[name].tolist() for name in (table.find(column, "--keep") for column in keep)}
+    used, predictions = output.report(features), estimator.predict(features.X).tolist()
+    chances = estimator.predict_proba(features.X) if proba else np.empty((len(predictions), 0))
+    outcomes = np.asarray(getattr(estimator, "classes_", range(chances.shape[1]))).tolist() if proba else []
+    if as_json:
+        extra = {"classes": outcomes, "probabilities": chances} if proba else {}
+        text = output.as_json({**used, "kept": kept, "predictions": predictions, **extra}) + "\n"
+    else:
+        header = [
+            *kept,
+            "prediction" if hasattr(estimator, "classes_") else "cluster",
+            *(f"P({k})" for k in outcomes),
+        ]
+        columns = [*kept.values(), predictions, *(map("{:.8g}".format, column) for column in chances.T)]
+        text = output.as_csv(
+            header, zip(*columns, strict=True), for_terminal=out is None and sys.stdout.isatty()
+        )
+    if out is None:
+        sys.stdout.write(text)
+    else:
+        with replacing(out) as stream:
+            stream.write(text.encode())
+
+
+def evaluate(
+    path: Path, layout: Layout, roles: Roles, recipe: Recipe, folds: int, compare: bool, as_json: bool
+) -> None:
+    estimator, features = _training_set(path, layout, roles, recipe)
+    X, y = features.X, features.y
+    known = np.flatnonzero(y == y)
+    classes, counts = np.unique(y[known], return_counts=True)
+    if folds > counts.max():
+        raise ValueError(f"--folds is {folds}, but no class has more than {counts.max()} rows.")
+    used = output.report(features)
+    tests = [
+        test
+        for _, test in StratifiedKFold(folds, shuffle=True, random_state=recipe.seed).split(known, y[known])
+    ]
+
+    def cross_validate(name: str, candidate: Any) -> tuple[Any, dict[str, Any]]:
+        output.note(f"Cross-validating {name}…")
+        predicted = np.empty(len(known), dtype=object)
+        for test in tqdm(tests, unit=" folds", leave=False, disable=None):
+            train = np.setdiff1d(np.arange(len(y)), known[test])
+            seen = X.columns[X.iloc[train].notna().any()]
+            predicted[test] = (
+                clone(candidate).fit(X.iloc[train][seen], y[train]).predict(X.iloc[known[test]][seen])
+            )
+        wrong = predicted != y[known]
+        return predicted, {"error": wrong.mean(), "fold_errors": [wrong[test].mean() for test in tests]}
+
+    predicted, result = cross_validate("the model", estimator)
+    confusion = confusion_matrix(y[known], predicted, labels=classes)
+    plain = recipe._replace(tune=False, constraint=None)
+    rivals = {
+        name: cross_validate(
+            name, make_estimator(plain._replace(**scheme), True).set_params(unlabeled=estimator.unlabeled)
+        )[1]
+        for name, scheme in (SCHEMES.items() if compare else ())
+    }
+    if as_json:
+        print(
+            output.as_json({**used, **result, "classes": classes, "confusion": confusion, "schemes": rivals})
+        )
+        return
+    output.say(f"Error over {folds} folds: {_error(result)}")
+    output.say("")
+    output.print_table(
+        ["true \\ predicted", *classes],
+        ([label, *row] for label, row in zip(classes, confusion, strict=True)),
+    )
+    if rivals:
+        output.say("")
+        output.print_table(["scheme", "error"], ([name, _error(own)] for name, own in rivals.items()))
+
+
+def _error(result: dict[str, Any]) -> str:
+    return (
+        f"{result['error']:.2%} (folds {min(result['fold_errors']):.1%} to {max(result['fold_errors']):.1%})"
+    )
+
+
+def _headline(estimator: Any) -> str:
+    if isinstance(estimator, MixtureClassifierCV):
+        return f"an average of {len(estimator.estimators_)} models for {len(estimator.classes_)} classes"
+    if hasattr(estimator, "classes_"):
+        return f"a classifier with {estimator.model_.n_kernels} kernels for {len(estimator.classes_)} classes"
+    return f"a mixture of {estimator.model_.n_kernels} clusters"
+
+
+def _description(estimator: Any) -> dict[str, Any]:
+    columns = estimator.columns_
+    common = {
+        "estimator": " ".join(repr(estimator).split()),
+        "features": columns.names,
+        "levels": {columns.names[place]: levels for place, levels in columns.levels.items()},
+        "classes": getattr(estimator, "classes_", None),
+    }
+    if isinstance(estimator, MixtureClassifierCV):
+        return {**common, "candidates": estimator.cv_results_}
+    model = estimator.model_
+    fitted = {"n_kernels": model.n_kernels, "n_iter": estimator.n_iter_, "converged": estimator.converged_}
+    return {**common, **fitted, "class_prior": model.class_prior, "weights": model.weights, "z": model.z}
+
+
+def show(model: Path, plot: Path | None, as_json: bool) -> None:
+    _check_output(plot, model)
+    estimator = _load(model)
+    is_tuned, description = isinstance(estimator, MixtureClassifierCV), _description(estimator)
+    if plot is not None:
+        from zmixfw.plots import overview
+
+        figure = overview(estimator.estimators_[0] if is_tuned else estimator)
+        if is_tuned:
+            figure.suptitle(f"The weightiest of the averaged models, on {estimator.scales_[0]} columns")
+        with replacing(plot) as stream:
+            figure.savefig(stream, format=plot.suffix[1:].lower() or "png", dpi=120)
+    if as_json:
+        print(output.as_json(description))
+        return
+    output.say(f"{model} holds {_headline(estimator)}: {description['estimator']}")
+    output.say(f"Features: {', '.join(map(str, description['features']))}")
+    if not is_tuned:
+        output.say(
+            f"Training {'converged' if estimator.converged_ else 'stopped'} after {estimator.n_iter_} iterations."
+        )
+    for line in ["", *(estimator.summary() if is_tuned else sharing_summary(estimator)).split("\n")]:
+        output.say(line)
+
+
+def plugins(as_json: bool) -> None:
+    parts = [
+        {"kind": kind, "name": name, "provider": provider, "options": cls._get_param_names()}
+        for kind, name, provider, cls in list_parts()
+    ]
+    if as_json:
+        print(output.as_json({"parts": parts, "failures": get_registry().failures}))
+    else:
+        output.print_table(
+            list(parts[0]), ([*part.values()][:3] + [", ".join(part["options"])] for part in parts)
+        )
+
+
+def verify(kind: str, name: str, examples: int, as_json: bool) -> bool:
+    from zmixfw.testing import checks
+
+    failures: dict[str, str | None] = {}
+    for check in checks(make_part(kind, name), max_examples=examples):
+        try:
+            check()
+        except AssertionError as error:
+            failures[check.name] = str(error)
+        failure = failures.setdefault(check.name, None)
+        for line in (f"FAIL  {failure}" if failure else f"ok    {check.name}").splitlines():
+            (output.note if as_json else output.say)(line)
+    passed = not any(failures.values())
+    if as_json:
+        print(output.as_json({"passed": passed, "failures": failures}))
+    return passed

@@ -1,0 +1,61 @@
+"""Turn columns of text into numbers, or say which cell stands in the way."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from zmixfw.cli.cells import MISSING, number_pattern
+from zmixfw.cli.table import Table
+
+
+def present(table: Table, name: str) -> Any:
+    """A column's cells that are not missing."""
+    cells = table.cells[name]
+    return cells[~(cells.str.lower().isin(MISSING) | cells.isin(table.layout.missing))]
+
+
+def read_numbers(table: Table, names: Sequence[str], advice: str) -> dict[str, Any]:
+    """The named columns as floats, all under one decimal mark. `advice` goes with a cell that is no number."""
+    columns = {name: present(table, name).str.replace("\u2212", "-") for name in names}
+    decimal, grouped = (table.layout.decimal, True) if table.layout.decimal else _find_decimal(table, columns)
+    numbers = {}
+    for name, cells in columns.items():
+        plain = cells.where(cells.str.fullmatch(number_pattern(decimal, grouped)), "nan")
+        values = plain.str.replace("," if decimal == "." else ".", "").str.replace(",", ".").astype(float)
+        if len(bad := cells[~np.isfinite(values)]):
+            mark = "Give --decimal '.' or ','." if _is_number_somewhere(bad.iloc[0]) else advice
+            raise ValueError(f"{_place(table, name, bad)} is not a number like the rest. {mark}")
+        numbers[name] = values.reindex(table.cells.index)
+    return numbers
+
+
+def _is_number_somewhere(cell: str) -> bool:
+    return bool(re.search("[.,]", cell)) and any(
+        re.fullmatch(number_pattern(mark, True), cell) for mark in ".,"
+    )
+
+
+def _place(table: Table, name: str, cells: Any) -> str:
+    return f"{table.path}, row {cells.index[0]}, column {name!r}: {cells.iloc[0][:60]!r}"
+
+
+def _find_decimal(table: Table, columns: dict[str, Any]) -> tuple[str, bool]:
+    """The decimal mark, and whether the other mark groups thousands. 1,234 alone settles neither."""
+    votes, doubtful, mixed = {".": 0, ",": 0}, None, False
+    for name, cells in columns.items():
+        marked = cells[cells.str.contains("[.,]")]
+        point, comma = (marked.str.fullmatch(number_pattern(mark, True)) for mark in ".,")
+        votes["."] += (point & ~comma).sum()
+        votes[","] += (comma & ~point).sum()
+        commas = marked.str.contains(",")
+        mixed |= bool(((point | comma) & commas & marked.str.contains(".", regex=False)).any())
+        if doubtful is None and (point & comma & commas).any():
+            doubtful = _place(table, name, marked[point & comma & commas])
+    decimal = "," if votes[","] > votes["."] else "."
+    if doubtful and decimal == "." and not mixed:
+        raise ValueError(
+            f"{doubtful} may have a decimal comma or group thousands. Give --decimal ',' or '.'."
+        )
+    return decimal, mixed

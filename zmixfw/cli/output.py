@@ -1,0 +1,76 @@
+"""Results on standard output, and reports on standard error."""
+
+import csv
+import io
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from zmixfw.cli.features import CATEGORICAL, NUMERIC, Features
+from zmixfw.text import printable, spreadsheet_text
+
+NAMES_SHOWN = 25
+
+
+def say(line: str) -> None:
+    print(printable(line))
+
+
+def note(line: str) -> None:
+    print(printable(line), file=sys.stderr)
+
+
+def as_json(result: Any) -> str:
+    return json.dumps(
+        result, indent=2, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
+    )
+
+
+def as_csv(header: Sequence[Any], rows: Iterable[Sequence[Any]], for_terminal: bool) -> str:
+    def cell(value: Any) -> str:
+        return printable(spreadsheet_text(value)) if for_terminal else spreadsheet_text(value)
+
+    stream = io.StringIO()
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(map(cell, header))
+    writer.writerows(map(cell, row) for row in rows)
+    return stream.getvalue()
+
+
+def print_table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
+    rows, table = list(rows), Table(box=None, pad_edge=False)
+    for place, title in enumerate(header):
+        is_text = any(isinstance(row[place], str) and not row[place][:1].isdigit() for row in rows)
+        table.add_column(Text(printable(title)), justify="left" if is_text else "right")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=100_000).print(table)  # a narrow terminal must wrap figures, never cut them
+
+
+def report(features: Features) -> dict[str, Any]:
+    """Say which rows and columns were used, and return the same for JSON."""
+    n_missing = int(np.sum(np.asarray(pd.isna(features.X))))
+    note(f"Using {len(features.X)} rows, with {n_missing} missing cells.")
+    for role in dict.fromkeys(["label", NUMERIC, CATEGORICAL, *features.roles.values()]):
+        if names := [name for name, own in features.roles.items() if own == role]:
+            heading = role.capitalize() if role in ("label", NUMERIC, CATEGORICAL) else f"Left out ({role})"
+            shown = names[:NAMES_SHOWN] if role == NUMERIC else names
+            more = f" and {len(names) - len(shown)} more" if len(shown) < len(names) else ""
+            note(f"  {heading}: {', '.join(shown)}{more}")
+    if {"identifier", "row number", "date", "free text"} & set(features.roles.values()):
+        note("  To use a column that was left out, give --numeric COLUMN or --categorical COLUMN.")
+    for line in features.notes:
+        note(f"  {line}")
+    return {
+        "rows": len(features.X),
+        "missing_cells": n_missing,
+        "columns": features.roles,
+        "notes": features.notes,
+    }

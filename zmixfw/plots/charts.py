@@ -1,0 +1,85 @@
+"""The sharing matrix, the objective by iteration, and error against λ."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from sklearn.base import clone
+from sklearn.model_selection import validation_curve
+from sklearn.utils.validation import check_is_fitted
+
+from zmixfw.plots.style import axes, class_labels
+
+
+def plot_sharing(estimator: Any, *, ax: Axes | None = None) -> Axes:
+    """The weights π as a matrix of classes by kernels, grouped by main class. Masked weights are grey."""
+    check_is_fitted(estimator)
+    model, ax = estimator.model_, axes(ax)
+    order = np.argsort(model.class_given_kernel.argmax(axis=1), kind="stable")
+    weights = np.where(model.z, model.weights, np.nan)[order].T
+    image = ax.imshow(
+        weights,
+        cmap=colormaps["Blues"].with_extremes(bad="0.8"),
+        vmin=0,
+        aspect="auto",
+        interpolation="nearest",
+    )
+    ax.figure.colorbar(image, ax=ax, label="weight in the class (grey: masked)")
+    kernel_step, class_step = -(-len(order) // 20), -(-model.n_classes // 30)
+    ax.set_xticks(range(0, len(order), kernel_step), map(str, order[::kernel_step]), fontsize="small")
+    ax.set_yticks(
+        range(0, model.n_classes, class_step), class_labels(estimator)[::class_step], fontsize="small"
+    )
+    ax.set(xlabel="kernel", title="Which classes use which kernels")
+    return ax
+
+
+def plot_history(estimator: Any, *, ax: Axes | None = None) -> Axes:
+    """The objective by iteration, one line for each run. Runs have objectives of their own, so levels differ."""
+    check_is_fitted(estimator)
+    ax, start = axes(ax), 0
+    for number, history in enumerate(estimator.history_, 1):
+        ax.plot(start + np.arange(len(history)), history, marker=".", label=f"run {number}")
+        if number > 1:
+            ax.axvline(start, color="0.8", linewidth=1, zorder=0)
+        start += len(history) - 1
+    if 1 < len(estimator.history_) <= 8:
+        ax.legend(fontsize="small")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="iteration", ylabel="objective", title="Training")
+    return ax
+
+
+def plot_lambda(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    lams: Sequence[float] = (0, 0.01, 0.03, 0.1, 0.3, 1),
+    *,
+    cv: Any = 5,
+    ax: Axes | None = None,
+) -> Axes:
+    """Cross-validated error against λ, with one standard error, for a `MixtureClassifier` or copies of it.
+
+    A constraint with no `lam` option is replaced by "aprbf".
+    """
+    estimator, ax = clone(estimator), axes(ax)
+    if "constraint__lam" not in estimator.get_params():
+        estimator.set_params(constraint="aprbf")
+    scores = validation_curve(
+        estimator, X, y, param_name="constraint__lam", param_range=lams, cv=cv, error_score="raise"
+    )
+    errors = 100 * (1 - scores[1])
+    ax.errorbar(
+        range(len(lams)),
+        errors.mean(axis=1),
+        errors.std(axis=1, ddof=1) / np.sqrt(errors.shape[1]),
+        marker="o",
+        capsize=3,
+    )
+    ax.set_xticks(range(len(lams)), [f"{lam:g}" for lam in lams])
+    ax.set(xlabel="λ (0 is separate, 1 is shared)", ylabel="cross-validated error (%)")
+    return ax

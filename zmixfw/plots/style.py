@@ -1,0 +1,38 @@
+"""Colours, labels and axes that all the pictures share."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from zmixfw.arrays import Array
+from zmixfw.text import printable
+
+LONGEST_LABEL = 28
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(layout="constrained")[1]
+
+
+def colours(count: int) -> Array:
+    """RGBA rows, as distinct as `count` allows."""
+    strong = np.vstack(
+        [colormaps["tab10"](range(10)), colormaps["tab20b"](range(0, 20, 2)), colormaps["Set2"](range(7))]
+    )
+    return strong[:count] if count <= len(strong) else colormaps["turbo"](np.linspace(0.05, 0.95, count))
+
+
+def label(value: Any) -> str:
+    """Users' text, kept short, with dollar signs that Matplotlib will not read as mathematics."""
+    text = printable(value)
+    return (text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…").replace("$", r"\$")
+
+
+def class_labels(estimator: Any) -> list[str]:
+    return [label(name) for name in getattr(estimator, "classes_", ["all rows"])]
