@@ -14,7 +14,8 @@ from sklearn.svm import SVC
 from benchmarks.common import FOLDS, arguments, load, print_header, print_row, seconds
 from zmixfw import MixtureClassifierCV
 
-SETS = "clouds phoneme satimage pima ionosphere vowel vehicle segment glass waveform pendigits spambase wine_quality_red"
+SETS = """clouds phoneme satimage pima ionosphere vowel vehicle segment glass waveform pendigits spambase
+wine_quality_red"""
 
 
 def classifiers(d):

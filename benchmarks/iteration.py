@@ -128,7 +128,7 @@ def main():
         "scikit-learn": (scikit_learn, 3),
     }
     if importlib.util.find_spec("pomegranate"):
-        libraries["pomegranate"] = pomegranate, 2
+        libraries["pomegranate"] = pomegranate, 1
     else:
         print("pomegranate is skipped: it is not installed.")
     if not importlib.util.find_spec("numba"):

@@ -51,9 +51,7 @@ def test_from_a_table_to_predictions_and_a_picture(cli, tmp_path):
 
 
 def test_clustering_with_parts_and_their_options(cli):
-    cli(
-        "fit pets.csv --drop kind --kernel student-t:dof=4,prior_strength=2 --trainer em --set n_init=1 --out m"
-    )
+    cli("fit pets.csv --drop kind --kernel student-t:dof=4,prior_strength=2 --set n_init=1 --out m")
     fitted = load("m")
     assert (fitted.kernel.dof, fitted.kernel.prior_strength, fitted.n_init, fitted.n_kernels) == (
         4,

@@ -27,7 +27,7 @@ def without_prior(form):
 @pytest.mark.parametrize(
     ("name", "n_kernels", "constraint", "published", "margin"),
     [
-        # The published errors come from small test sets. Shared kernels cannot beat the prior's 30% in A or B.
+        # The published errors come from small test sets. In A and B, sharing gives the prior's 30%.
         ("A", 2, "shared", 27, 4),
         ("A", 2, "separate", 32.2, 2),
         ("B", 2, "shared", 26.1, 5),
@@ -39,7 +39,7 @@ def without_prior(form):
     ],
 )
 def test_two_class_problems(name, n_kernels, constraint, published, margin):
-    # The source's rows are likelihood optima, which one k-means start finds; a choice among starts does better.
+    # The source's rows are likelihood optima, as from one k-means start. Our choice of starts does better.
     start = {} if constraint == "adaptive" else {"init": "kmeans", "n_init": 1}
     classifier = MixtureClassifier(
         n_kernels, kernel=without_prior("spherical"), constraint=constraint, random_state=0, **start

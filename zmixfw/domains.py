@@ -77,7 +77,8 @@ class Simplex(Domain):
     def to_free(self, values: Array) -> Array:
         sizes, firsts = self._groups(values.shape)
         logs = np.log(np.maximum(values, np.finfo(float).tiny)).reshape(len(values), -1)
-        return np.delete(logs - np.repeat(logs[:, firsts], sizes, axis=1), firsts, axis=1)
+        free: Array = np.delete(logs - np.repeat(logs[:, firsts], sizes, axis=1), firsts, axis=1)
+        return free
 
     def from_free(self, free: Array, shape: tuple[int, ...]) -> Array:
         sizes, firsts = self._groups(shape)

@@ -135,7 +135,9 @@ class MixtureModel:
         """
         used = self.weights > negligible
         n_weights = 0 if "weights" in frozen else int(used.sum()) - self.n_classes
-        return n_weights + self.kernel.n_parameters(take(self.params, used.any(axis=1)), frozen)
+        return n_weights + self.kernel.n_parameters(
+            take(self.params, np.flatnonzero(used.any(axis=1))), frozen
+        )
 
     def log_density(self, X: Any, labels: Array | None = None) -> Array:
         """log p(x), (n,). With `labels` (n,), log p(x, k) for each row whose label is not -1."""
@@ -167,7 +169,7 @@ class MixtureModel:
             joint = np.where(np.isfinite(joint), joint, -np.inf) + log_prior
             joint[:, np.isinf(joint.max(axis=0))] = log_prior
             joint -= joint.max(axis=0)
-            return (joint - softmax(joint.copy())).T
+            return np.transpose(joint - softmax(joint.copy()))
 
         return self._map_blocks(X, lambda rows, block: posterior(block))
 

@@ -37,7 +37,7 @@ class Part(BaseEstimator):  # type: ignore[misc]
     def replace(self, **options: Any) -> Self:
         """Return a copy with some options changed."""
         changed = copy.copy(self)
-        vars(changed).update(options)
+        changed.__dict__.update(options)
         return changed
 
 

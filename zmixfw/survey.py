@@ -80,8 +80,7 @@ def observed_mean(X: Array, resp: Array) -> Array:
         return means
     sums, counts = resp.T @ np.where(observed, X, 0), resp.T @ observed
     overall = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), np.finfo(float).tiny)
-    means = np.divide(sums, counts, out=np.tile(overall, (len(sums), 1)), where=counts > 0)
-    return means
+    return np.asarray(np.divide(sums, counts, out=np.tile(overall, (len(sums), 1)), where=counts > 0))
 
 
 @attrs.frozen(eq=False)
@@ -103,7 +102,8 @@ class Sketch:
         weights = np.ones(len(X)) if batch.weights is None else batch.weights
         totals = np.bincount(labels % (n_classes + 1), weights, n_classes + 1)
         low, high = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)
-        return cls(_hash(X, labels), X, labels, weights, totals, low, high, np.isnan(X).any(axis=0))._thin()
+        missing = np.asarray(np.isnan(X).any(axis=0))
+        return cls(_hash(X, labels), X, labels, weights, totals, low, high, missing)._thin()
 
     def merge(self, other: "Sketch") -> "Sketch":
         sampled = ("keys", "X", "labels", "weights")
@@ -123,11 +123,12 @@ class Sketch:
         return attrs.evolve(self, keys=keys[kept], X=X, labels=labels[kept], weights=weights[kept])
 
     def survey(self, rows: Rows, names: Sequence[Any], n_levels: Array) -> Survey:
-        for column in np.flatnonzero(np.isnan(self.low)):
+        for column in np.flatnonzero(np.isnan(self.low)).tolist():
             raise ValueError(f"Column {names[column]!r} has no values: every cell is missing. Remove it.")
         sizes = np.maximum(abs(self.low), abs(self.high))
         check_finite(sizes[None], names)
-        for column in np.flatnonzero((sizes > LARGEST_VALUE) | ((sizes > 0) & (sizes < 1 / LARGEST_VALUE))):
+        extreme = (sizes > LARGEST_VALUE) | ((sizes > 0) & (sizes < 1 / LARGEST_VALUE))
+        for column in np.flatnonzero(extreme).tolist():
             raise ValueError(
                 f"Column {names[column]!r} has values of size {sizes[column]:.0e}, whose squares do not fit "
                 "in floating point. Rescale it."

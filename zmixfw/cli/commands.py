@@ -20,7 +20,7 @@ from zmixfw.diagnostics import sharing_summary
 from zmixfw.files import replacing
 from zmixfw.registry import get_registry
 
-SCHEMES = {
+SCHEMES: dict[str, dict[str, Any]] = {
     "adaptive": {"constraint": "adaptive"},
     "shared": {"constraint": "shared"},
     "separate": {"constraint": "separate"},
@@ -198,7 +198,7 @@ def show(model: Path, plot: Path | None, as_json: bool) -> None:
     output.say(f"Features: {', '.join(map(str, description['features']))}")
     if not is_tuned:
         output.say(
-            f"Training {'converged' if estimator.converged_ else 'stopped'} after {estimator.n_iter_} iterations."
+            f"Iterations: {estimator.n_iter_}, {'converged' if estimator.converged_ else 'not converged'}"
         )
     for line in ["", *(estimator.summary() if is_tuned else sharing_summary(estimator)).split("\n")]:
         output.say(line)
@@ -213,7 +213,7 @@ def plugins(as_json: bool) -> None:
         print(output.as_json({"parts": parts, "failures": get_registry().failures}))
     else:
         output.print_table(
-            list(parts[0]), ([*part.values()][:3] + [", ".join(part["options"])] for part in parts)
+            list(parts[0]), ([*list(part.values())[:3], ", ".join(part["options"])] for part in parts)
         )
 
 

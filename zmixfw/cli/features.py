@@ -132,7 +132,7 @@ def _labels(table: Table, name: str, unlabeled: str | None, notes: list[str]) ->
         )
     if len(counts) > min(max(counts.sum() / 2, 20), MAX_LEVELS):
         raise ValueError(
-            f"The label column {name!r} has {len(counts)} values in {counts.sum()} rows, so it holds no classes."
+            f"Column {name!r} has {len(counts)} values in {counts.sum()} rows, so it holds no classes."
         )
     if len(alike := counts.index[counts.index.map(name_key).duplicated(keep=False)]):
         notes.append(
@@ -160,7 +160,8 @@ def for_prediction(table: Table, columns: Columns, trained_on: dict[str, str]) -
         )
         if len(new := typed[typed.notna() & cells[found[place]].isna()]):
             notes.append(
-                f"Column {found[place]!r} has {len(new)} cells with new levels, such as {new.iloc[0]!r}. They count as missing."
+                f"Column {found[place]!r} has {len(new)} cells with new levels, such as {new.iloc[0]!r}. "
+                "They count as missing."
             )
     X = pd.DataFrame({name: cells[name] for name in found}).set_axis(columns.names, axis=1)
     roles = dict.fromkeys(table.cells, "not in the model") | {
@@ -177,7 +178,7 @@ def _by_name(table: Table, columns: Columns) -> list[str]:
 
 
 def _by_place(table: Table, columns: Columns, trained_on: dict[str, str]) -> list[str]:
-    """Without names, the table must have the training table's columns, with or without the label, or the model's."""
+    """The table must have the training table's columns, with or without the label, or just the model's."""
     layouts = (
         list(trained_on),
         [name for name, role in trained_on.items() if role != "label"],

@@ -17,7 +17,7 @@ def present(table: Table, name: str) -> Any:
 
 
 def read_numbers(table: Table, names: Sequence[str], advice: str) -> dict[str, Any]:
-    """The named columns as floats, all under one decimal mark. `advice` goes with a cell that is no number."""
+    """The named columns as floats, under one decimal mark. `advice` goes with a cell that is no number."""
     columns = {name: present(table, name).str.replace("\u2212", "-") for name in names}
     decimal, grouped = (table.layout.decimal, True) if table.layout.decimal else _find_decimal(table, columns)
     numbers = {}

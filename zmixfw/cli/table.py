@@ -17,7 +17,7 @@ ROWS_EXAMINED = 2000
 
 @attrs.frozen(eq=False)
 class Table:
-    """Text cells, indexed by their row in the file. Without a header, columns are named "1", "2" and so on."""
+    """Text cells, indexed by row in the file. Without a header, columns are named "1", "2" and so on."""
 
     path: Path
     cells: Any
@@ -36,7 +36,7 @@ class Table:
         if self.has_header:
             raise ValueError(f"{self.path} has no column {column!r} for {option}. Its columns: {listed}.")
         raise ValueError(
-            f"{self.path} has no header, so {option} needs a column number from 1 to {len(names)}, or 'last'. "
+            f"{self.path} has no header, so {option} needs a number from 1 to {len(names)}, or 'last'. "
             "If its first row does hold names, give --header."
         )
 

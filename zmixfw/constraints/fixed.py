@@ -75,7 +75,7 @@ class Separate(Constraint):
         n_classes = len(classes)
         if n_kernels < n_classes:
             raise ValueError(
-                f"{type(self).__name__} gives each class kernels of its own, but there are {n_classes} classes "
+                f"{type(self).__name__} gives each class its own kernels, but there are {n_classes} classes "
                 f"and {n_kernels} kernels. Set n_kernels to at least {n_classes}, or use constraint='shared'."
             )
         sizes = np.bincount(np.arange(n_kernels) % n_classes) if self.sizes is None else self.sizes

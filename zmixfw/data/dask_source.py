@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import attrs
-import dask
 import dask.array as da
 import numpy as np
+from dask.base import compute, is_dask_collection, persist
 from dask.delayed import delayed
 
 from zmixfw.arrays import Array
@@ -50,7 +50,7 @@ class DaskSource:
         if not self.in_memory:
             return RereadRows(self, encode)
         prepare = _once(lambda part: [] if part is None else encode(part))
-        return _PersistedRows(list(dask.persist(*(delayed(_call)(prepare, part) for part in self.parts))))
+        return _PersistedRows(list(persist(*(delayed(_call)(prepare, part) for part in self.parts))))
 
     def map(self, function: Callable[[Partition], Array], example: Callable[[], Array]) -> Any:
         empty = example()[:0]
@@ -117,10 +117,10 @@ def _lengths(collection: Any) -> list[float]:
 
 def _aligned(name: str, values: Any, pieces: list[Any], lengths: list[float]) -> list[Any]:
     """Labels or weights, cut as X is. Partitions of unknown length are taken to match if their numbers do."""
-    if dask.is_dask_collection(values) and np.array_equal(_lengths(values), lengths, equal_nan=True):
+    if is_dask_collection(values) and np.array_equal(_lengths(values), lengths, equal_nan=True):
         return _pieces(values)
-    lengths = list(dask.compute(*map(delayed(len), pieces))) if np.isnan(lengths).any() else lengths
-    if not dask.is_dask_collection(values):
+    lengths = list(compute(*map(delayed(len), pieces))) if np.isnan(lengths).any() else lengths
+    if not is_dask_collection(values):
         values = da.from_array(
             np.full(int(sum(lengths)), values) if np.isscalar(values) else np.asarray(values), -1
         )

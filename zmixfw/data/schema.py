@@ -24,7 +24,7 @@ class Schema:
 
     @classmethod
     def discover(cls, source: Source, unlabeled: Any = None, classes: Any = None) -> "Schema":
-        """Find the levels in one pass, and the classes unless they are given. Rows of weight 0 add no class."""
+        """Find the levels, and the classes unless they are given, in one pass. Rows of weight 0 add none."""
         found = source.reduce(partial(_Findings.of, unlabeled=unlabeled), _Findings.merge)
         if not found.weight > 0:
             raise ValueError("Every sample_weight is zero. At least one must be positive.")

@@ -22,7 +22,8 @@ def squared_distances(centres: Array, points: Array, norms: Any = None) -> Array
 def draw(weights: Array, count: int, rng: np.random.Generator) -> Array:
     """Indices drawn in proportion to `weights`, with replacement."""
     cumulative = weights.cumsum()
-    return cumulative.searchsorted(rng.random(count) * cumulative[-1])
+    drawn: Array = cumulative.searchsorted(rng.random(count) * cumulative[-1])
+    return drawn
 
 
 def first_least(values: Array) -> int:

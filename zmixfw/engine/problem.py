@@ -55,7 +55,7 @@ class State:
 
 @attrs.frozen(eq=False, kw_only=True, slots=False)
 class Problem:
-    """Rows, a bound kernel family, a constraint scheme and the estimator's settings. Trainers work on this."""
+    """What a trainer works on: rows, a bound kernel family, a constraint scheme and settings."""
 
     rows: Rows
     survey: Survey

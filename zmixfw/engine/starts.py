@@ -139,7 +139,7 @@ def _best_after_trials(problem: Problem, step: Step, points: list[Point]) -> Poi
         short = trial.replace(max_iter=min(steps, problem.max_iter))
         states = [run(short, step, point).state for point in points]
         losses = np.array([-_merit(trial, state) for state in states]) / survey.weights.sum()
-        order = np.argsort(losses.round(7), kind="stable")
+        order = np.argsort((losses - losses.min()).round(7), kind="stable")
         points = [states[i].point for i in order[: -(-len(order) // 2)]]
         if len(points) == 1:
             break
@@ -155,7 +155,7 @@ def _merit(problem: Problem, state: State) -> float:
 
 def discrimination(rows: Rows, model: MixtureModel) -> float:
     """Σ log P(k | x) over the labelled rows. It ranks classifiers better than the likelihood does."""
-    return rows.reduce(partial(_discrimination, model), add)
+    return float(rows.reduce(partial(_discrimination, model), add))
 
 
 def _discrimination(model: MixtureModel, batch: Batch) -> float:

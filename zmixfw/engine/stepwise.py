@@ -5,8 +5,8 @@ import numpy as np
 from zmixfw.arrays import Array, add, per_kernel
 from zmixfw.engine.problem import Problem, State
 
-# A batch that adds a share s to a class's rows takes a step of about 4s. So the statistics mostly stand for the
-# latest quarter of the stream, whatever the size of its batches.
+# A batch that adds a share s to a class's rows takes a step of about 4s. So the statistics mostly stand
+# for the latest quarter of the stream, whatever the size of its batches.
 FORGETTING = 4
 
 

@@ -70,8 +70,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         draft = copy.copy(self)
         with hold_blas():
             yield draft
-        vars(self).clear()
-        vars(self).update(vars(draft))
+        self.__dict__.clear()
+        self.__dict__.update(vars(draft))
 
     def _open(self, X: Any, y: Any = None, sample_weight: Any = None, *, reset: bool = False) -> Source:
         if not reset:

@@ -93,7 +93,7 @@ class Mixture(DensityMixin, OnlineEstimator):  # type: ignore[misc]
         return int(self.n_kernels)
 
     def _fit_survey(self, survey: Survey, attempt: Attempt, callback: Callback = None) -> None:
-        vars(self).pop("bic_table_", None)
+        self.__dict__.pop("bic_table_", None)
         super()._fit_survey(survey, attempt, callback)
 
     def _train_any_size(

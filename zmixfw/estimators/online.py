@@ -45,7 +45,7 @@ class OnlineEstimator(SingleModelEstimator):
 
     def _publish(self, problem: Any, fit: Fit) -> None:
         super()._publish(problem, fit)
-        vars(self).pop("_warm_up", None)
+        self.__dict__.pop("_warm_up", None)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
         first, warm_up = not self.__sklearn_is_fitted__(), self._warm_up
@@ -87,8 +87,8 @@ class OnlineEstimator(SingleModelEstimator):
         before, kernel = self._training, self.model_.kernel
         for k in np.flatnonzero((before.totals[:-1] == 0) & (survey.totals[:-1] > 0)):
             raise ValueError(
-                f"The class {self._schema.classes.tolist()[k]!r} had no rows when this model was saved, so it "
-                "has no kernels. Start the stream afresh."
+                f"The class {self._schema.classes.tolist()[k]!r} had no rows when this model was saved, so "
+                "it has no kernels. Start the stream afresh."
             )
         if ((before.low == before.high) & (survey.low < survey.high)).any():
             kernel = setup.bind(kernel, survey, self.n_kernels_)  # a constant column has begun to vary

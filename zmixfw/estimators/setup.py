@@ -73,7 +73,7 @@ def class_prior(given: Any, classes: Array, totals: Array) -> Array:
         prior = np.empty(0)
     if prior.shape != classes.shape or not (prior >= 0).all() or abs(prior.sum() - 1) > 1e-6:
         raise ValueError(
-            f"class_prior must give a probability for each of {classes.tolist()}, summing to 1; got {given!r}."
+            f"class_prior must give a probability for each of {classes.tolist()}, summing to 1; "
+            f"got {given!r}."
         )
-    shares = prior / prior.sum()
-    return shares
+    return np.asarray(prior / prior.sum())

@@ -147,7 +147,7 @@ class SingleModelEstimator(Estimator):
                 size = attempt.n_kernels
                 self._publish(*(self._train_any_size(survey, train) if size is None else train(size)))
             except FitStopped as stop:
-                vars(self).update(vars(stop.args[0]))
+                self.__dict__.update(vars(stop.args[0]))
 
     def _problem(self, survey: Survey, n_kernels: int, attempt: Attempt) -> Problem:
         kernel = setup.kernel_for(resolve(Kernel, self.kernel), self._schema.columns)

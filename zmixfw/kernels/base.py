@@ -134,12 +134,13 @@ class Kernel(Part):
         self.check_values(np.vstack([survey.low, survey.high, gaps, survey.X]), survey.names)
 
     def check_values(self, X: Array, names: Sequence[Any]) -> None:
-        """Raise `ValueError` for a cell of X (n, d) that the family cannot take, in training or prediction."""
+        """Raise `ValueError` for a cell of X (n, d) that the family cannot take, in fit or predict."""
         family = type(self).__name__
         if not self.allows_missing and (gaps := np.isnan(X)).any():
+            name = names[int(gaps.any(axis=0).argmax())]
             raise ValueError(
-                f"Column {names[gaps.any(axis=0).argmax()]!r} has missing cells (NaN), which {family} cannot "
-                "take. Fill or drop them, or choose a family that can, such as 'full'."
+                f"Column {name!r} has missing cells (NaN), which {family} cannot take. "
+                "Fill or drop them, or choose a family that can, such as 'full'."
             )
         if self.support != Support() and (outside := self.support.excludes(X)).any():
             row, column = np.argwhere(outside)[0]

@@ -17,7 +17,7 @@ PANEL = 32  # rows of a triangular factor multiplied at a time, to skip most of 
 
 @cache
 def _triangle(d: int) -> tuple[Array, Array, Array]:
-    """For the upper triangle of a d × d matrix: its flat places, their factors in -x'Ax/2, and the way back."""
+    """For a d × d upper triangle: its flat places, their factors in -x'Ax/2, and the way back."""
     rows, columns = np.triu_indices(d)
     back = np.empty((d, d), dtype=np.intp)
     back[rows, columns] = back[columns, rows] = np.arange(len(rows))

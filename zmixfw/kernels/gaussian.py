@@ -133,7 +133,7 @@ class FullGaussian(Gaussian):
         d = len(survey.names)
         if d > MAX_FULL_FEATURES or n_kernels * d * d > MAX_FULL_VALUES:
             raise ValueError(
-                f"{n_kernels} covariance matrices of {d} × {d} would take {n_kernels * d * d / 2**27:.1f} GiB "
+                f"{n_kernels} covariances of {d} × {d} would take {n_kernels * d * d / 2**27:.1f} GiB "
                 f"for each copy; the limits are 1 GiB and {MAX_FULL_FEATURES} features. "
                 "Use kernel='diagonal' or kernel='factor', which are linear in the number of features."
             )

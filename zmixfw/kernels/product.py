@@ -94,7 +94,11 @@ class Product(Kernel):
         )
         if self.rest is None and len(numeric):
             raise ValueError(f"Column {names[numeric[0]]!r} is in no group of the product, and rest is None.")
-        for family, places in [*zip(families, [*groups, numeric], strict=False), (Categorical(), text)]:
+        assigned: list[tuple[Kernel, Any]] = [
+            *zip(families, [*groups, numeric], strict=False),
+            (Categorical(), text),
+        ]
+        for family, places in assigned:
             if len(places):
                 own = survey.select(np.array(places))
                 if own.n_levels.any() and not family.allows_categories:

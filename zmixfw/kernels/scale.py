@@ -113,13 +113,13 @@ class ScaledKernel(Kernel):
     def _given_scale(self, d: int) -> Array:
         scale = np.array(self.prior_scale, dtype=float)
         if scale.shape in ((), (d,)) and (scale > 0).all() and np.isfinite(scale).all():
-            return np.diag(scale * np.ones(d)) if self.has_matrix else scale * np.ones(d)
+            return np.diag(np.full(d, scale)) if self.has_matrix else np.full(d, scale)
         if (
             self.has_matrix
             and scale.shape == (d, d)
             and (np.linalg.eigvalsh(_unit_diagonal(scale)) > 0).all()
         ):
-            return (scale + scale.T) / 2
+            return np.asarray((scale + scale.T) / 2)
         matrix = f", or a positive definite ({d}, {d}) matrix" if self.has_matrix else ""
         raise ValueError(f"prior_scale must be one positive variance, {d} of them{matrix}.")
 

@@ -25,7 +25,7 @@ class StudentT(FullGaussian):
     Takes missing cells. Its limits and other options are those of `FullGaussian`.
 
     Args:
-        dof: The degrees of freedom. Default: learned for each kernel, under a weak prior with its mode near 11.
+        dof: The degrees of freedom. Default: learned for each kernel, under a weak prior that peaks near 11.
 
     Example:
         >>> sorted(StudentT(dof=4).domains())

@@ -38,7 +38,7 @@ def plot_sharing(estimator: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_history(estimator: Any, *, ax: Axes | None = None) -> Axes:
-    """The objective by iteration, one line for each run. Runs have objectives of their own, so levels differ."""
+    """The objective by iteration, one line for each run. Each run has an objective of its own."""
     check_is_fitted(estimator)
     ax, start = axes(ax), 0
     for number, history in enumerate(estimator.history_, 1):

@@ -56,7 +56,7 @@ def plot_kernels(
         raise CannotDraw("The model has no numeric column to draw.")
     live = np.flatnonzero(model.weights @ model.class_prior > 1e-9)
     plane = np.eye(len(numeric)) if len(numeric) <= 2 else _best_plane(model, live, rows, numeric)
-    moments = [_moments(_typical_rows(model, j, rows)[:, numeric] @ plane) for j in live]
+    moments = [_moments(_typical_rows(model, j, rows)[:, numeric] @ plane) for j in live.tolist()]
     means, covariances = (np.array(values) for values in zip(*moments, strict=True))
     # A clustering is drawn as if each kernel were a class.
     is_clustering = not hasattr(estimator, "classes_")
@@ -65,7 +65,7 @@ def plot_kernels(
     palette, ax = colours(joint.shape[1]), axes(ax)
     reach = 3 * np.sqrt(covariances.diagonal(0, 1, 2))
     box = np.array([(means - reach).min(axis=0), (means + reach).max(axis=0)])
-    grid = np.stack(np.meshgrid(*(np.linspace(*ends, GRID) for ends in box.T)), axis=-1).reshape(
+    grid = np.stack(np.meshgrid(*(np.linspace(low, high, GRID) for low, high in box.T)), axis=-1).reshape(
         -1, len(box.T)
     )
     flat = MixtureModel("full", {"means": means, "covariances": covariances}, joint.sum(axis=1) / joint.sum())

@@ -41,7 +41,7 @@ def _read_document(archive: zipfile.ZipFile, file_size: int) -> Any:
     declared = sum(max(member.file_size, member.compress_size) for member in members)
     if declared > file_size or any(member.compress_type != zipfile.ZIP_STORED for member in members):
         raise ValueError(
-            f"a zmixfw model is not compressed, but this file has a size of {file_size} bytes and declares {declared}."
+            f"it is compressed or damaged: it has a size of {file_size} bytes, and declares {declared}."
         )
     document = json.loads(archive.read(DOCUMENT))
     if document["format"] != "zmixfw":

@@ -109,7 +109,7 @@ def _converged(case: Case) -> list[Member]:
 
 
 def converged_fit_is_stationary(case: Case) -> None:
-    """An update is monotone but stops at the wrong point, such as another family's M-step or a fixed value."""
+    """An update is monotone but stops at the wrong point, as another family's M-step would."""
     for member in _converged(case) if _is_soft(case) else ():
         slope, where = case.steepest_slope(member.constraint, member.state.point)
         require(slope < MAX_SLOPE, f"the objective still has a slope of {slope:.3g} a row in {where}")
@@ -149,7 +149,7 @@ def frozen_parameters_stay(case: Case) -> None:
 
 
 def clones_and_pickles(case: Case) -> None:
-    """An option is converted as it is stored, the class is defined inside a function, or it holds a lambda."""
+    """An option is converted as it is stored, the class is local to a function, or it holds a lambda."""
     expected, kind = _values(case.fit(max_iter=2)), case.part.kind
     part = case.kernel if kind == "kernel" else case.part
     for name, twin in (("clone", clone(part)), ("pickle", pickle.loads(pickle.dumps(part)))):

@@ -64,7 +64,7 @@ def labelled_data(
 
     Args:
         supports: Each column's `Support`. Default: 1 to 3 real columns.
-        cluster: In place of that, a function of a NumPy `Generator` and a count that draws one cluster's rows.
+        cluster: Instead, a function of a NumPy `Generator` and a count that draws one cluster's rows.
         n_classes: Default: 1 to 3.
         n_clusters: Default: from `n_classes` to 3, or to one more than `n_classes`.
         missing: Whether some examples have missing cells. Default: False.

@@ -38,7 +38,7 @@ class LambdaAveraging(Trainer):
     def fit(self, problem: Problem, start: Point | None = None) -> Fit:
         if "lam" not in problem.constraint.get_params():
             raise ValueError(
-                f"λ-averaging needs a constraint with a 'lam' option, and {type(problem.constraint).__name__} "
+                f"λ-averaging needs a constraint with a 'lam' option; {type(problem.constraint).__name__} "
                 "has none. Use constraint='aprbf'."
             )
         constraints = [problem.constraint.replace(lam=lam) for lam in self.lams]

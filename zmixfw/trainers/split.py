@@ -63,7 +63,7 @@ class Split(Trainer):
             raise ValueError(f"max_kernels is {budget}, below the {problem.n_kernels} kernels to start with.")
         parents = None
         if isinstance(problem.init, MixtureModel):
-            problem, parents = problem.replace(n_kernels=problem.init.n_kernels), problem.init.parents
+            parents, problem = problem.init.parents, problem.replace(n_kernels=problem.init.n_kernels)
         fit = trainer.fit(problem, start)
         if len(fit.members) > 1:
             raise ValueError("Split needs a trainer of one model. Use LambdaAveraging(trainer='split').")
@@ -133,7 +133,7 @@ def _gifts(point: Point, j: int, classes: Array) -> Iterator[_Move]:
 
 
 def _halvings(problem: Problem, point: Point) -> Iterator[_Move]:
-    """Each of the kernels that meet most misclassified rows is cut into its doubtful half and its sure half."""
+    """Each of the kernels that meet most misclassified rows is cut into a doubtful and a sure half."""
     survey, model, n_kernels = problem.survey, problem.model(point), len(point.r)
     own = survey.labels[:, None] == np.arange(model.n_classes)
     doubt = np.where(own, -np.inf, model.class_log_posterior(survey.X)).max(axis=1)

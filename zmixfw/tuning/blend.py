@@ -16,7 +16,7 @@ def _first_best(losses: Array) -> int:
 
 
 def tempered(log_posterior: Array, temperature: float, shares: Array) -> Array:
-    """Posteriors (n, K) with the evidence divided by `temperature`. The class `shares` keep their full say."""
+    """Posteriors (n, K) with the evidence divided by `temperature`. The class `shares` stay as they are."""
     log_shares = log(shares)
     chances: Array = softmax(np.maximum(log_posterior - log_shares, -1e6) / temperature + log_shares, axis=1)
     return chances

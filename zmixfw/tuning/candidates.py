@@ -48,7 +48,7 @@ def has_fixed_size(candidate: MixtureClassifier) -> bool:
 
 
 def sized(candidate: MixtureClassifier, per_class: int, shares: Array) -> Any:
-    """A copy with about `per_class` kernels a class. A scheme with `sizes` gives larger classes more of them."""
+    """A copy with about `per_class` kernels a class. A scheme with `sizes` gives larger classes more."""
     if has_fixed_size(candidate):
         return clone(candidate)
     sizes = np.maximum((shares * len(shares) * per_class + 1e-9).round(), 1).astype(int)

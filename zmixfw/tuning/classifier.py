@@ -29,7 +29,7 @@ MAX_TUNING_ROWS = 20_000
 
 
 class MixtureClassifierCV(Labelled):
-    """Chooses among mixture classifiers by cross-validation, and averages the best, with calibrated probabilities.
+    """Cross-validates mixture classifiers, and averages the best, with calibrated probabilities.
 
     Each candidate is tried with 1, 3, 8, 24, 64 and 160 kernels a class, for as long as it improves and stays
     among the best. Data of more than 20,000 rows is tuned on a sample; the chosen models then learn from all.
@@ -44,10 +44,10 @@ class MixtureClassifierCV(Labelled):
 
     Attributes:
         classes_: (K,), the sorted labels.
-        cv_results_: A dict of lists for `pandas.DataFrame`, with an entry for each trial: "candidate", "scale",
+        cv_results_: A dict of lists, with an entry for each trial: "candidate", "scale",
             "n_kernels", "temperature", the held-out "brier" score and "error", and "weight" in the average.
         estimators_, scales_, temperatures_, weights_: The chosen models, the weightiest first.
-        error_, brier_: The average's held-out figures. The same rows chose it, so they are a little optimistic.
+        error_, brier_: The average's held-out figures. The same rows chose it, so they flatter it a little.
 
     Example:
         >>> from sklearn.datasets import load_wine
@@ -115,7 +115,7 @@ class MixtureClassifierCV(Labelled):
             surveys["ranks"] = self._survey(source, partial(_ranked_batches, schema, self.ranks_))
         refits = [delayed(trial.estimator.fitted_copy)(schema, surveys[trial.scale]) for trial in chosen]
         n_jobs = self.n_jobs if isinstance(whole.rows, MemoryRows) and len(X) <= MAX_TUNING_ROWS else 1
-        fitted = Parallel(n_jobs, return_as="generator", max_nbytes=None)(refits)
+        fitted = Parallel(n_jobs, return_as="generator")(refits)
         self.estimators_ = list(progress(fitted, "Refitting", len(chosen)))
 
     def _tuning_rows(self, source: Source, whole: Survey) -> tuple[Array, Array, Array]:
@@ -169,7 +169,7 @@ class MixtureClassifierCV(Labelled):
             average = sum(
                 weight * blend.tempered(own(scaled[scale]), t, shares) for own, scale, t, weight in members
             )
-            chances = blend.finished(average, final, shares, n_rows)
+            chances = blend.finished(np.asarray(average), final, shares, n_rows)
             return normalise(chances * (prior / shares), 1, chances)
 
         return posterior
@@ -188,7 +188,7 @@ class MixtureClassifierCV(Labelled):
         )
         lines = ["{:6.2f}  {:6.4f}  {:6.2%}  {:11.2f}  {:7}  {:5}  {}".format(*row) for row in rows]
         heading = "weight   Brier   error  temperature  kernels  scale  candidate"
-        total = f"Their average has a held-out Brier score of {self.brier_:.4f} and an error of {self.error_:.2%}."
+        total = f"Their average, on held-out rows: Brier {self.brier_:.4f}, error {self.error_:.2%}."
         return "\n".join([heading, *lines, total])
 
     def check_consistent(self) -> None:

@@ -136,9 +136,7 @@ def search(
             estimator = sized(candidate, per_class, folds.shares).set_params(random_state=own_seed)
             jobs.append(delayed(Folds.trial)(folds.only(scale), scale, estimator))
         scores = {}
-        for i, trial in zip(
-            alive, Parallel(n_jobs, return_as="generator", max_nbytes=None)(jobs), strict=True
-        ):
+        for i, trial in zip(alive, Parallel(n_jobs, return_as="generator")(jobs), strict=True):
             yield trial
             if trial.brier < SLACK * best[i] and not has_fixed_size(candidates[i][1]):
                 scores[i] = trial.brier

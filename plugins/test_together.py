@@ -1,0 +1,43 @@
+"""Once installed, each plugin works by name, with every built-in part of the other two kinds."""
+
+import numpy as np
+import pytest
+from sklearn.model_selection import GridSearchCV
+
+from zmixfw import MixtureClassifier, list_parts, load, save
+from zmixfw.constraints import FixedZ
+
+PLUGINS = {"poisson": "kernel", "skew-normal": "kernel", "groups": "constraint", "annealing": "trainer"}
+y = np.arange(150) % 3
+X = np.random.default_rng(0).poisson(np.array([[2, 20], [20, 2], [20, 20]])[y])
+
+
+def built_in(kind):
+    return [part.name for part in list_parts() if (part.kind, part.provider) == (kind, "zmixfw")]
+
+
+def combinations():
+    for name, kind in PLUGINS.items():
+        first, second = (other for other in ("kernel", "constraint", "trainer") if other != kind)
+        for options in ({kind: name, first: a, second: b} for a in built_in(first) for b in built_in(second)):
+            # λ-averaging is defined only for a scheme with a λ.
+            if options["trainer"] != "lambda-averaging" or options["constraint"] == "aprbf":
+                yield pytest.param(options, id=" ".join(options.values()))
+
+
+@pytest.mark.parametrize("options", list(combinations()))
+def test_with_built_in_parts(options):
+    if options["constraint"] == "fixed-z":
+        options = options | {"constraint": FixedZ(z=[[1, 0, 0], [1, 1, 0], [0, 0, 1]])}
+    fitted = MixtureClassifier(3, n_init=2, max_iter=4, tol=0, random_state=0, **options).fit(X, y)
+    assert fitted.score(X, y) > 0.9
+    assert all(np.diff(history).min() > -1e-6 for history in fitted.history_)
+
+
+@pytest.mark.parametrize("name", PLUGINS)
+def test_in_worker_processes_and_in_a_file(name, tmp_path):
+    classifier = MixtureClassifier(n_init=1, tol=1e-3, random_state=0, **{PLUGINS[name]: name})
+    search = GridSearchCV(classifier, {"n_kernels": [3, 4]}, cv=2, n_jobs=2, error_score="raise").fit(X, y)
+    assert search.best_score_ > 0.9
+    save(search.best_estimator_, tmp_path / "model")
+    np.testing.assert_array_equal(load(tmp_path / "model").predict_proba(X), search.predict_proba(X))
