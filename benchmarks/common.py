@@ -43,10 +43,17 @@ def seconds(function):
     return time.perf_counter() - start
 
 
-def interleaved(measures, repeats=3):
-    """Take each measure in turn, several times, and keep its least value. Noise only ever adds time."""
-    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(repeats)]
-    return {name: min(values[name] for values in rounds) for name in measures}
+def interleaved(measures, repeats=3, patience=15):
+    """Take each measure in turn, several times, and keep its least value. Noise only ever adds time.
+
+    A measure is not repeated once it has used `patience` seconds.
+    """
+    values, spent = {name: [] for name in measures}, dict.fromkeys(measures, 0)
+    for _ in range(repeats):
+        for name, measure in measures.items():
+            if spent[name] < patience:
+                spent[name] += seconds(lambda found=values[name], measure=measure: found.append(measure()))
+    return {name: min(found) for name, found in values.items()}
 
 
 def print_row(*cells):

@@ -1,4 +1,4 @@
-"""Numba versions of the two hot loops. Import this through `zmixfw.compiled` only."""
+"""Numba versions of the three hot loops. Import this through `zmixfw.compiled` only."""
 
 import math
 from collections.abc import Callable
@@ -67,3 +67,38 @@ def fill_products(terms: Array, d: int) -> None:
             for i in range(len(out)):
                 out[i] = left[i] * right[i]
             place += 1
+
+
+@_compile
+def sparse_product(weights: Array, terms: Array, limit: int) -> Array | None:
+    """weights @ terms.T over the weights that are not 0, or None if there are more than `limit`."""
+    m, n = weights.shape
+    values, places, ends = (
+        np.empty(limit + 2 * n),
+        np.empty(limit + 2 * n, np.uint32),
+        np.zeros(m + 1, np.uint32),
+    )
+    count = 0
+    for j in range(m):
+        for i in range(n):
+            values[count], places[count] = weights[j, i], i
+            count += weights[j, i] != 0
+        if count > limit * (j + 1) // m + n // 2:
+            return None
+        ends[j + 1] = count
+    sums, last = np.empty((m, len(terms))), len(terms) - 1
+    for p in range(0, len(terms), 4):  # four sums at a time, so that none waits for the one before
+        rows = p, min(p + 1, last), min(p + 2, last), min(p + 3, last)
+        first, second, third, fourth = terms[rows[0]], terms[rows[1]], terms[rows[2]], terms[rows[3]]
+        for j in range(m):
+            a = b = c = d = 0.0
+            for k in range(ends[j], ends[j + 1]):
+                value, i = values[k], places[k]
+                a, b, c, d = (
+                    a + value * first[i],
+                    b + value * second[i],
+                    c + value * third[i],
+                    d + value * fourth[i],
+                )
+            sums[j, rows[0]], sums[j, rows[1]], sums[j, rows[2]], sums[j, rows[3]] = a, b, c, d
+    return sums

@@ -7,7 +7,8 @@ import numpy as np
 from zmixfw.arrays import Array
 from zmixfw.survey import Survey
 
-LLOYD_STEPS = 10
+LLOYD_STEPS = 8
+MAX_SPARE_SEEDS = 24
 ROWS_PER_GROUP = 5
 
 
@@ -45,8 +46,18 @@ def k_means(
     """Centres (count, d) from greedy k-means++ seeds and a few of Lloyd's steps."""
     if count == 1:
         return np.asarray(weights @ points / weights.sum())[None]
-    norms, n_candidates = np.einsum("nd,nd->n", points, points), 3 if rough else 2 + 2 * int(np.log(count))
-    seeds = [draw(weights, 1, rng)[0]]
+    if rough:
+        return _lloyd(points, weights, _seeds(points, weights, count, 3, rng), 2)[0]
+    # Among many clusters, the seeds usually miss one and double another. Spare seeds, merged away, mend that.
+    spare = min(count // 2, MAX_SPARE_SEEDS) if count > 4 else 0
+    centres = _seeds(points, weights, count + spare, 2 + int(np.log(count)), rng)
+    if spare:
+        centres = _merged(*_lloyd(points, weights, centres, 3), count)
+    return _lloyd(points, weights, centres, LLOYD_STEPS)[0]
+
+
+def _seeds(points: Array, weights: Array, count: int, n_candidates: int, rng: np.random.Generator) -> Array:
+    norms, seeds = np.einsum("nd,nd->n", points, points), [draw(weights, 1, rng)[0]]
     nearest = squared_distances(points[seeds], points, norms)[0]
     for _ in range(count - 1):
         candidates = draw(weights * nearest, n_candidates, rng)
@@ -54,14 +65,33 @@ def k_means(
         best = first_least(reached @ weights)
         seeds.append(candidates[best])
         nearest = reached[best]
-    centres, groups, weighted = points[seeds], None, (points * weights[:, None]).ravel()
-    for _ in range(2 if rough else LLOYD_STEPS):
+    return points[seeds]
+
+
+def _lloyd(points: Array, weights: Array, centres: Array, steps: int) -> tuple[Array, Array]:
+    """Move the centres in place. Also return their clusters' weights."""
+    groups, weighted = None, (points * weights[:, None]).ravel()
+    for _ in range(steps):
         previous, groups = groups, closeness(centres, points).argmax(axis=1)
+        sizes = np.bincount(groups, weights, len(centres))
         if previous is not None and (previous == groups).all():
             break
         places = groups[:, None] * points.shape[1] + np.arange(points.shape[1])
-        sums, sizes = np.bincount(places.ravel(), weighted, centres.size), np.bincount(groups, weights, count)
-        np.divide(sums.reshape(centres.shape), sizes[:, None], out=centres, where=sizes[:, None] > 0)
+        sums = np.bincount(places.ravel(), weighted, centres.size).reshape(centres.shape)
+        np.divide(sums, sizes[:, None], out=centres, where=sizes[:, None] > 0)
+    return centres, sizes
+
+
+def _merged(centres: Array, sizes: Array, count: int) -> Array:
+    """Join the pairs that cost least by Ward's criterion, until `count` centres are left."""
+    sizes = sizes + 1e-12 * sizes.sum()
+    while len(centres) > count:
+        costs = squared_distances(centres, centres) / (1 / sizes + 1 / sizes[:, None])
+        np.fill_diagonal(costs, np.inf)
+        a, b = divmod(first_least(costs.ravel()), len(centres))
+        centres[a] += (centres[b] - centres[a]) * sizes[b] / (sizes[a] + sizes[b])
+        sizes[a] += sizes[b]
+        centres, sizes = np.delete(centres, b, axis=0), np.delete(sizes, b)
     return centres
 
 

@@ -25,7 +25,7 @@ class Evaluator:
         self.kernel, self.params = kernel, params
         n_kernels = count_kernels(params)
         width = sum(values.size for values in params.values()) // n_kernels
-        self.block_rows = min(max(2**16 // (n_kernels + width), 64), 4096)
+        self.block_rows = min(max(2**17 // (n_kernels + width), 64), 8192)
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
         """Evaluate m of the kernels on a block X (n, d).

@@ -3,7 +3,14 @@
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, slices
-from zmixfw.kernels.moments import CACHE_VALUES, LOG_2PI, MAX_CANCELLATION, Evaluation, GaussianPass
+from zmixfw.kernels.moments import (
+    CACHE_VALUES,
+    LOG_2PI,
+    MAX_CANCELLATION,
+    Evaluation,
+    GaussianPass,
+    block_rows,
+)
 from zmixfw.kernels.scale import ScaledKernel
 
 
@@ -22,7 +29,7 @@ class DiagonalPass(GaussianPass):
         distances = (offsets * slopes).sum(axis=1)
         self.accurate = distances < MAX_CANCELLATION
         self.coefficients = np.column_stack([self.log_peak - distances / 2, slopes, -0.5 / self.variances])
-        self.block_rows = min(max(CACHE_VALUES // (2 * d + n_kernels), 256), max(2**21 // d, 16), 8192)
+        self.block_rows = block_rows(2 * d + n_kernels, d)
 
     def log_prior(self) -> Array:
         return self.kernel.variance_prior(self.variances)

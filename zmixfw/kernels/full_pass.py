@@ -8,7 +8,14 @@ from scipy.linalg.lapack import dtrtri
 from zmixfw.arrays import Array, Arrays, Index, slices
 from zmixfw.compiled import loops_for
 from zmixfw.kernels.conditional import Conditional
-from zmixfw.kernels.moments import CACHE_VALUES, LOG_2PI, MAX_CANCELLATION, Evaluation, GaussianPass
+from zmixfw.kernels.moments import (
+    CACHE_VALUES,
+    LOG_2PI,
+    MAX_CANCELLATION,
+    Evaluation,
+    GaussianPass,
+    block_rows,
+)
 from zmixfw.kernels.scale import ScaledKernel
 
 MAX_EXPANDED_FEATURES = 64
@@ -36,7 +43,7 @@ class FullPass(GaussianPass):
         self.log_peak = -np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1) - d / 2 * LOG_2PI
         self.centre = self.means.mean(axis=0)
         self.accurate = np.zeros(n_kernels, dtype=bool)
-        self.block_rows = min(max(2 * CACHE_VALUES // (d * (d + 3) // 2 + n_kernels), 256), 8192)
+        self.block_rows = block_rows(d * (d + 3) // 2 + n_kernels, d)
         if d <= MAX_EXPANDED_FEATURES:
             offsets = self.means - self.centre
             reach = offsets**2 + covariances.diagonal(0, 1, 2)

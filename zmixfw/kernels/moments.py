@@ -12,11 +12,17 @@ from typing import NamedTuple
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, add
+from zmixfw.compiled import loops_for
 from zmixfw.kernels.base import Evaluator, Summarise
 
 LOG_2PI = float(np.log(2 * np.pi))
 MAX_CANCELLATION = 1e6  # keeps the error of a log-density below about 1e-10
 CACHE_VALUES = 2**16
+BLOCK_VALUES = 2**19  # smaller blocks would fit a faster cache, but threads would queue for the interpreter
+
+
+def block_rows(values_per_row: int, d: int) -> int:
+    return min(max(BLOCK_VALUES // values_per_row, 1024), max(2**20 // d, 16), 2**15)
 
 
 class Evaluation(NamedTuple):
@@ -96,7 +102,7 @@ class GaussianPass(Evaluator):
         return Evaluation(
             self.coefficients[kernels] @ terms,
             self.log_peak[kernels, None],
-            lambda weights, _: {"expanded": weights @ terms.T},
+            lambda weights, _: {"expanded": _weighted_sums(weights, terms)},
         )
 
     def finish(self, sums: Arrays) -> Arrays:
@@ -110,6 +116,15 @@ class GaussianPass(Evaluator):
             "second": self._unpack(raw[:, d + 1 :]),
         }
         return add(others, recentre(about_centre, self.means - self.centre))
+
+
+def _weighted_sums(weights: Array, terms: Array) -> Array:
+    # With many features, a row is near only a few kernels, and most weights are exactly 0.
+    if len(terms) >= 32 and (loops := loops_for(weights.size)):
+        sums: Array | None = loops.sparse_product(np.ascontiguousarray(weights), terms, weights.size // 8)
+        if sums is not None:
+            return sums
+    return weights @ terms.T
 
 
 def recentre(moments: Arrays, shift: Array) -> Arrays:
