@@ -131,7 +131,7 @@ def growth(_):
         "predict, beyond its output",
     )
     first = None
-    for n_rows, count in ((100_000, 16), (1_000_000, 16), (100_000, 160)):
+    for n_rows, count in ((100_000, 16), (1_000_000, 16), (100_000, 160), (3_000_000, 16)):
         X = blobs(n_rows, 16, count)[0]
         fit = ours("full", X, count, 10)
         time = timed({0: fit})[0]

@@ -21,13 +21,15 @@ def draw(n_rows, rng):
 rng = np.random.default_rng(0)
 train, test = draw(1500, rng), draw(20_000, rng)
 schemes = {
+    # Its likeliest solution. By default, a classifier would prefer a start that classifies better.
     "Shared": {"constraint": "shared", "init": "kmeans", "n_init": 1},
     "Separate": {"constraint": Separate(sizes=[1, 2])},
     "Learned sharing (Z*)": {},
 }
-figure = Figure(figsize=(13, 2.7), layout="constrained")
+figure = Figure(figsize=(13, 2.3), layout="constrained")
 for ax, (title, options) in zip(figure.subplots(1, 3), schemes.items(), strict=True):
-    fitted = MixtureClassifier(3, random_state=0, **options).fit(*train)
+    fitted = MixtureClassifier(3, kernel="spherical", random_state=0, **options).fit(*train)
+    ax.set(xlim=(0.3, 8.2), ylim=(-0.9, 2.9))
     plot_kernels(fitted, *train, ax=ax)
     ax.set(title=f"{title}: {1 - fitted.score(*test):.0%} error", xlabel="", ylabel="", xticks=[], yticks=[])
     ax.get_legend().set_visible(not options)

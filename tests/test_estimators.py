@@ -15,9 +15,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_info
 
-from tests.helpers import assert_same_model, blobs, problem, three_classes
+from tests.helpers import Logistic, assert_same_model, blobs, problem, three_classes
 from zmixfw import Mixture, MixtureClassifier, MixtureModel
 from zmixfw.constraints import APRBF, FixedZ, Separate
+from zmixfw.domains import Real
 from zmixfw.kernels import FullGaussian
 from zmixfw.trainers import GEM
 
@@ -123,6 +124,7 @@ def test_a_failed_fit_keeps_the_earlier_model():
         (np.where(y == 0, np.nan, y), "unlabeled="),
         (pd.array(np.where(y == 0, None, "a"), dtype="string"), "unlabeled="),
         (np.array([1, "a"] * 150, dtype=object), "several types"),
+        (["a", "b", np.nan] * 100, "unlabeled="),
         (X[:, 0], "continuous"),
         (y[1:], "300 rows"),
     ],
@@ -167,3 +169,23 @@ def test_a_small_fit_imports_no_extra():
     code = "import sys, zmixfw; zmixfw.Mixture(2).fit([[0], [1], [5]]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numba", "dask", "hypothesis", "matplotlib", "typer"} & set(loaded)
+
+
+def test_a_series_of_priors_goes_by_label():
+    labels = pd.Series(["z"] * 225 + ["a"] * 75)
+    fitted = MixtureClassifier(2, class_prior=labels.value_counts(normalize=True)).fit(X, labels)
+    assert fitted.model_.class_prior.tolist() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize(
+    ("method", "result", "message"),
+    [
+        ("log_prior", 0.0, "one value for each kernel"),
+        ("init", {"centre": np.zeros((1, 3))}, r"init returned \['centre'\]"),
+        ("domains", {"centres": Real, "scales": Real}, "an instance"),
+    ],
+)
+def test_a_plugins_slip_is_named(method, result, message, monkeypatch):
+    monkeypatch.setattr(Logistic, method, lambda *_: result)
+    with pytest.raises(ValueError, match=message):
+        Mixture(kernel=Logistic()).fit(X)

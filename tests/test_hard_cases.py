@@ -323,3 +323,10 @@ def test_bad_cells_and_columns_are_named():
         MixtureClassifier(2).fit(pd.DataFrame(X), y).predict(pd.DataFrame(X)[[1, 0]])
     with pytest.raises(ValueError, match=r"1 features.*expecting 2"):
         MixtureClassifier(2).fit(X, y).predict(X[:, :1])
+
+
+def test_a_column_that_varies_only_by_rounding_is_constant():
+    X, y = blobs()
+    X = np.column_stack([X, np.where(np.arange(400) % 4 < 2, 0.3, 0.1 + 0.2)])
+    assert agreement(cluster(X).predict(X), y) == 1
+    assert MixtureClassifier(random_state=0).fit(X, y).score(X.astype(np.float32), y) == 1

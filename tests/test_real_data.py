@@ -206,3 +206,42 @@ def test_a_product_takes_plugins_by_column_name():
 def test_a_bad_product_is_explained(parts, message):
     with pytest.raises(ValueError, match=message):
         Mixture(kernel=Product(parts=parts)).fit(mixed_table()[0])
+
+
+@pytest.mark.parametrize(
+    ("labels", "marker", "classes"),
+    [
+        (["a", "b", np.nan], np.nan, ["a", "b"]),
+        (pd.Series(["a", "b", "-1"]), -1, ["a", "b"]),
+        (np.array([0, 1, -1]), "-1", [0, 1]),
+        ([0, 1, "?"], "?", [0, 1]),
+        (pd.Series([2**60, 2**60 + 1, None], dtype="Int64"), pd.NA, [2**60, 2**60 + 1]),
+    ],
+)
+def test_a_marker_is_never_a_class(labels, marker, classes):
+    assert MixtureClassifier(unlabeled=marker).fit([[0], [5], [1]], labels).classes_.tolist() == classes
+
+
+def test_masked_cells_are_missing():
+    X = np.ma.masked_equal([[1], [3], [9999]], 9999)
+    assert Mixture().fit(X).model_.params["means"].item() == pytest.approx(2)
+
+
+def test_impute_keeps_the_columns_types():
+    x = np.arange(40.0)
+    table = pd.DataFrame(
+        {"x": x.astype(np.float32), "band": pd.cut(x, 2), "flag": pd.array(x > 9, "boolean")}
+    )
+    table = table.mask(np.arange(120).reshape(40, 3) % 7 == 0)
+    filled = Mixture(2, random_state=0).fit(table).impute(table)
+    assert filled.dtypes.equals(table.dtypes)
+    assert not filled.isna().any(axis=None)
+
+
+def test_impute_ignores_a_column_that_was_constant():
+    X, y = blobs()
+    fitted = MixtureClassifier(2, kernel="student-t", random_state=0).fit(
+        np.column_stack([X, np.ones(400)]), y
+    )
+    usual, odd = fitted.impute([[np.nan, 0, 1], [np.nan, 0, 1000]])
+    assert (odd[0], odd[2]) == (usual[0], 1000)

@@ -2,9 +2,12 @@ import io
 import json
 import pickle
 import zipfile
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 from sklearn.exceptions import NotFittedError
 
 from tests.helpers import Logistic, assert_same_model, mixed_table, three_classes
@@ -147,3 +150,20 @@ def test_a_compression_bomb_is_refused(path):
         archive.writestr("model.json", " " * 10**7)
     with pytest.raises(ValueError, match="declares 10000000"):
         load(path)
+
+
+def test_version_1_files_open():
+    # Both were trained on x = 0, 2, 0, 2 for red cats, and x = 10, 14, 10, 14 for blue dogs.
+    table = pd.DataFrame({"x": [1.0, 5.0, 12.0, np.nan], "colour": ["red", None, "blue", "blue"]})
+    single, tuned = (
+        load(Path(__file__).parent / "saved" / f"version-1-{name}.zmix") for name in ("single", "tuned")
+    )
+    colour = np.array([[0.9, 0.1], [1, 1], [0.1, 0.9], [0.1, 0.9]])  # 4 rows and half a pseudo-row, out of 5
+    joint = np.nan_to_num(stats.norm([1, 12], [1, 2]).pdf(table[["x"]]), nan=1) * colour
+    np.testing.assert_allclose(single.predict_proba(table), joint / joint.sum(1, keepdims=True), atol=1e-12)
+    assert (single.kernel.prior_strength, single.constraint) == (0, "separate")
+    training = pd.DataFrame({"x": [0, 2, 0, 2, 10, 14, 10, 14], "colour": ["red"] * 4 + ["blue"] * 4})
+    labels = ["cat"] * 4 + ["dog"] * 4
+    assert single.resume(training, labels).partial_fit(training, labels).score(training, labels) == 1
+    assert tuned.predict(training).tolist() == labels
+    assert "ranks" in tuned.summary()

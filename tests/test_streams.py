@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from threadpoolctl import threadpool_limits
 
@@ -30,7 +31,7 @@ def test_a_memory_map_gives_the_same_model(tmp_path):
 
 
 def test_a_memory_map_is_never_copied(tmp_path):
-    rows, labels = three_classes(2_000_000, 8)
+    rows, labels = three_classes(1_000_000, 16)
     classifier = MixtureClassifier(3, kernel="diagonal", n_init=2, max_iter=1, tol=0).fit(
         rows[:20_000], labels[:20_000]
     )
@@ -175,3 +176,21 @@ def test_a_callback_stops_the_fit():
     )
     with pytest.raises(ValueError, match="nothing to resume"):
         stopped.resume(X[:500], y[:500])
+
+
+@pytest.mark.parametrize(("dtype", "n_rows"), [(object, 400), ("category", 12_000), (bool, 12_000)])
+def test_a_level_may_arrive_late(dtype, n_rows):
+    late = np.arange(n_rows) >= n_rows / 2
+    labels = np.arange(n_rows) % 2
+    table = pd.DataFrame(
+        {"x": np.random.default_rng(0).normal(size=n_rows), "mark": np.where(late & (labels == 1), "v", "")}
+    )
+    table = table.astype({"mark": object}).astype({"mark": dtype})
+    fitted = MixtureClassifier(2, constraint="separate", random_state=0)
+    for rows in np.split(np.arange(n_rows), 4):
+        fitted.partial_fit(table.iloc[rows], labels[rows], classes=[0, 1])
+    assert fitted.score(table[late], labels[late]) == 1
+
+
+def test_only_true_stops_a_fit():
+    assert Mixture(2, max_iter=3, tol=0).fit(X[:99], callback=lambda _: 1).n_iter_ == 3

@@ -83,6 +83,7 @@ VARIANTS = {
     "named identifiers": with_column("PatientID", rng.integers(9999, size=40)),
     "text identifiers": with_column("tag", [f"x{i}" for i in range(40)]),
     "dates": with_column("when", [f"0{i % 3 + 1}/02/2020" for i in range(40)]),
+    "dates as numbers": with_column("Visit date", rng.integers(40_000, 40_020, 40)),
     "free text": with_column("remarks", ["seen at dusk", "shy"] * 20),
     "parquet": CLEAN.set_axis(rng.permutation(40)).to_parquet,
     "xlsx": workbook,
@@ -123,6 +124,7 @@ GROUPED = CLEAN.assign(mass=CLEAN["mass"].map("1,{:03.0f}".format, "ignore")).to
             r"row 2, column 'share': '0%'",
             None,
         ),
+        (with_column("debt", [f"{i}.5-" for i in range(40)]), "kind", r"row 2, column 'debt'", None),
         (GROUPED, "kind", r"row 2, column 'mass'.*--decimal", {"decimal": "."}),
         (CSV.encode("cp1252"), "kind", "line 1.*--encoding", {"encoding": "cp1252"}),
         ("oops,12,left,a\n" + BODY, "last", "--header or --no-header", {"header": True}),
@@ -144,6 +146,10 @@ def test_a_doubt_is_named_with_its_remedy(read, content, label, message, remedy)
         read(content, label)
     if remedy:
         assert len(read(content, label, **remedy).X) == 40
+
+
+def test_spaces_may_group_thousands(read):
+    assert read(with_column("pay", ["1\u00a0234.5", "12 000"] * 20)).X["pay"].tolist()[:2] == [1234.5, 12_000]
 
 
 def test_a_guess_can_be_overruled(read):

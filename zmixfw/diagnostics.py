@@ -77,6 +77,7 @@ def diagnose(estimator: SingleModelEstimator, X: Any, y: Any = None, sample_weig
         >>> diagnose(MixtureClassifier(1, constraint="shared").fit(X, y), X, y).types
         array([2])
     """
+    _check(estimator)
     own, shared, verdicts = [], [], []
     with hold_blas():
         for problem, point in estimator.training_problems(X, y, sample_weight):
@@ -90,6 +91,12 @@ def diagnose(estimator: SingleModelEstimator, X: Any, y: Any = None, sample_weig
     types, statistic, dof, p_value = columns
     worst_own, worst_shared = (Residuals(*np.max(found, axis=0).tolist()) for found in (own, shared))
     return Diagnosis(worst_own, worst_shared, types, statistic, dof, p_value, list(_sharing(estimator)))
+
+
+def _check(estimator: Any) -> None:
+    check_is_fitted(estimator)
+    if not isinstance(estimator, SingleModelEstimator):
+        raise TypeError(f"This needs a MixtureClassifier or a Mixture, not a {type(estimator).__name__}.")
 
 
 def _residuals(problem: Problem, point: Point) -> Residuals:
@@ -118,7 +125,7 @@ def sharing_summary(estimator: SingleModelEstimator) -> str:
         kernel   rows  classes
              0 100.0%  'a' 75%, 'b' 25%
     """
-    check_is_fitted(estimator)
+    _check(estimator)
     sizes = estimator.model_.weights @ estimator.model_.class_prior
     lines = (f"{j:6} {sizes[j]:6.1%}  {classes}" for j, classes in enumerate(_sharing(estimator)))
     return "\n".join(["kernel   rows  classes", *lines])

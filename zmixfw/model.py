@@ -78,11 +78,7 @@ class MixtureModel:
             if not ((shares >= 0).all() and (abs(shares.sum(axis=0) - 1) < 1e-6).all()):
                 raise ValueError(f"{name} must be non-negative and sum to 1; got {shares.sum(axis=0)}.")
         domains = self.kernel.domains()
-        if set(domains) != set(self.params):
-            raise ValueError(
-                f"{type(self.kernel).__name__} has the parameters {sorted(domains)}; "
-                f"got {sorted(self.params)}."
-            )
+        self.kernel.check_names(self.params, "got")
         for name, values in self.params.items():
             if values.shape[:1] != (n_kernels,):
                 raise ValueError(f"{name!r} has shape {values.shape}, but weights has {n_kernels} kernels.")
@@ -185,6 +181,8 @@ class MixtureModel:
         self, n_samples: int, label: int | None = None, random_state: Any = None
     ) -> tuple[Array, Array, Array]:
         """Draw rows (n, d) independently, from class `label` if given. Also return classes and kernels."""
+        if label not in (None, *range(self.n_classes)):
+            raise ValueError(f"label must be a class number below {self.n_classes}; got {label!r}.")
         rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
         joint = self.weights * (self.class_prior if label is None else np.arange(self.n_classes) == label)
         drawn = rng.choice(joint.size, n_samples, p=joint.ravel() / joint.sum())
@@ -200,15 +198,16 @@ class MixtureModel:
 
     def _map_blocks(self, X: Any, function: Callable[[slice, Array], Array]) -> Array:
         X = np.asarray(X)
+        if X.ndim != 2 or not len(X):
+            raise ValueError(f"X must have shape (rows, features), with at least one row; got {X.shape}.")
         blocks = slices(0, len(X), self._evaluator.block_rows)
         with np.errstate(all="ignore"):
             return np.concatenate([function(rows, np.asfortranarray(X[rows], float)) for rows in blocks])
 
     def _by_block(self, X: Any, labels: Array | None, read: Callable[[Array, Array, Array], Array]) -> Array:
         """Stack `read(responsibilities, log densities, rows)` over blocks of X."""
-        joint = self.weights * self.class_prior
-        mix = np.column_stack([joint, joint.sum(axis=1)])
-        log_mix = log(mix)
+        mix = np.column_stack([self.weights, self.weights @ self.class_prior])
+        log_mix, log_prior = log(mix), log(np.append(self.class_prior, 1))
 
         def evaluate(rows: slice, block: Array) -> Array:
             columns = np.array([-1]) if labels is None else labels[rows]
@@ -217,9 +216,9 @@ class MixtureModel:
             log_density = softmax(resp, UNDERFLOW)
             # A row that no kernel can produce, or that overflows, says nothing about its kernel.
             if (lost := ~np.isfinite(log_density)).any():
-                np.copyto(resp, (mix / mix.sum(axis=0))[:, columns], where=lost)
+                np.copyto(resp, mix[:, columns], where=lost)
                 log_density[lost] = -np.inf
-            return read(resp, log_density, block)
+            return read(resp, log_density + log_prior[columns], block)
 
         return self._map_blocks(X, evaluate)
 

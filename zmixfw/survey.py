@@ -133,14 +133,16 @@ class Sketch:
                 f"Column {names[column]!r} has values of size {sizes[column]:.0e}, whose squares do not fit "
                 "in floating point. Rescale it."
             )
+        # A column that varies only by rounding, as a sum of shares does, is constant.
+        high = np.where(self.high - self.low <= 16 * np.spacing(sizes), self.low, self.high)
         # Hashes depend on the columns' units; this order does not.
-        spans = np.where(self.high > self.low, self.high - self.low, 1)
+        spans = np.where(high > self.low, high - self.low, 1)
         positions = np.nan_to_num((self.X - self.low) / spans, nan=-1) @ np.sqrt(np.arange(len(spans)) + np.e)
         order = np.lexsort((positions, self.labels))
         labels, weights = self.labels[order], self.weights[order]
         sampled = np.bincount(labels % len(self.totals), weights, len(self.totals))
         weights = weights * (self.totals[labels] / sampled[labels] * (sampled.sum() / self.totals.sum()))
-        ranges = self.low, self.high, self.missing, names, n_levels
+        ranges = self.low, high, self.missing, names, n_levels
         return Survey(self.X[order], labels, weights, self.totals, *ranges, rows, np.arange(len(spans)))
 
 

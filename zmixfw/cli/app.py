@@ -1,5 +1,6 @@
 """The commands' arguments and help. The work is imported late, so that --help answers at once."""
 
+import io
 import os
 import sys
 import warnings
@@ -250,6 +251,8 @@ def _complain(kind: str, message: object) -> None:
 
 def run(arguments: list[str]) -> int:
     """Run a command, and return its exit status. A user's mistake is one line on standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _complain("Warning", message)
         try:

@@ -18,7 +18,7 @@ def number_pattern(decimal: str, grouped: bool = False) -> str:
 NUMBER_LIKE = (
     "[<>~(]? ?[+\u2212-]?[$€£¥]? ?[+-]?[.,]?[0-9]+(?:[.,' \u00a0\u202f][0-9]+)*[.,]?"
     + _EXPONENT
-    + "[ \u00a0]?[%$€£¥)]?"
+    + "[ \u00a0]?[%$€£¥)-]?"
 )
 QUANTITY = NUMBER_LIKE + " ?[a-zA-Zµ°/]{1,4}"
 _TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9.]+)?(?: ?[AaPp][Mm]|Z|[+-][0-9:]+)?"

@@ -92,7 +92,8 @@ def predict(
             header, zip(*columns, strict=True), for_terminal=out is None and sys.stdout.isatty()
         )
     if out is None:
-        sys.stdout.write(text)
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
     else:
         with replacing(out) as stream:
             stream.write(text.encode())

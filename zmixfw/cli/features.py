@@ -17,6 +17,7 @@ NUMERIC, CATEGORICAL = "numeric", "categorical"
 ID_NAMES = {"index", "idx", "row", "rowid", "rownames", "row names", "no", "nr", "key", "index level 0"}
 ID_WORDS = {"id", "uuid", "guid", "identifier"}
 ID_HINTS = {"number", "num", "no", "nr", "code", "key", "serial"}
+DATE_WORDS = {"date", "datetime", "timestamp"}
 TEXT_WORDS = {"comment", "comments", "note", "notes", "remark", "remarks"}
 
 
@@ -50,6 +51,8 @@ def for_training(table: Table, wishes: Roles) -> Features:
             f"{table.path} has no column to learn from ({found}). See --numeric and --delimiter."
         )
     X, notes = pd.DataFrame(used), _layout_notes(table)
+    for name in (name for name, role in roles.items() if role == CATEGORICAL):
+        notes += _spelling_notes(name, X[name])
     if wishes.label is None:
         return Features(X, None, roles, notes)
     y = _labels(table, table.find(wishes.label, "--label"), wishes.unlabeled, notes)
@@ -85,7 +88,7 @@ def _text_role(name: str, cells: Any) -> str:
         return "constant" if n_levels else "empty"
     if " ".join(words) in ID_NAMES or words[:1] == ["unnamed"] or ID_WORDS & {*words[:1], *words[-1:]}:
         return "identifier"
-    if cells.str.fullmatch(DATE).mean() > 0.9:
+    if cells.str.fullmatch(DATE).mean() > 0.9 or DATE_WORDS & {*words[:1], *words[-1:]}:
         return "date"
     is_number = cells.str.fullmatch(NUMBER_LIKE)
     if is_number.mean() >= 0.5 or cells[is_number].nunique() > 20:
@@ -134,11 +137,16 @@ def _labels(table: Table, name: str, unlabeled: str | None, notes: list[str]) ->
         raise ValueError(
             f"Column {name!r} has {len(counts)} values in {counts.sum()} rows, so it holds no classes."
         )
-    if len(alike := counts.index[counts.index.map(name_key).duplicated(keep=False)]):
-        notes.append(
-            f"These labels differ only in case or spacing, and count as different classes: {list(alike)}."
-        )
+    notes += _spelling_notes(name, y)
     return y
+
+
+def _spelling_notes(name: str, cells: Any) -> list[str]:
+    levels = pd.Index(cells.dropna().unique())
+    alike = list(levels[levels.map(name_key).duplicated(keep=False)])
+    return (
+        [f"In {name!r}, these differ only in case or spacing, but are kept apart: {alike}."] if alike else []
+    )
 
 
 def _layout_notes(table: Table) -> list[str]:

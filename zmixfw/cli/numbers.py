@@ -18,7 +18,7 @@ def present(table: Table, name: str) -> Any:
 
 def read_numbers(table: Table, names: Sequence[str], advice: str) -> dict[str, Any]:
     """The named columns as floats, under one decimal mark. `advice` goes with a cell that is no number."""
-    columns = {name: present(table, name).str.replace("\u2212", "-") for name in names}
+    columns = {name: _tidied(present(table, name)) for name in names}
     decimal, grouped = (table.layout.decimal, True) if table.layout.decimal else _find_decimal(table, columns)
     numbers = {}
     for name, cells in columns.items():
@@ -29,6 +29,13 @@ def read_numbers(table: Table, names: Sequence[str], advice: str) -> dict[str, A
             raise ValueError(f"{_place(table, name, bad)} is not a number like the rest. {mark}")
         numbers[name] = values.reindex(table.cells.index)
     return numbers
+
+
+def _tidied(cells: Any) -> Any:
+    """Without typographic minus signs, and without spaces or apostrophes between groups of thousands."""
+    cells, gap = cells.str.replace("\u2212", "-"), "[ '\u00a0\u202f]"
+    grouped = cells.str.fullmatch(f"[+-]?[0-9]{{1,3}}(?:{gap}[0-9]{{3}})+(?:[.,][0-9]+)?")
+    return cells.mask(grouped, cells[grouped].str.replace(gap, "", regex=True)) if grouped.any() else cells
 
 
 def _is_number_somewhere(cell: str) -> bool:

@@ -1,6 +1,6 @@
 """The columns that a model was trained on, and the codes of those that hold categories."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -40,6 +40,14 @@ class Columns:
         """(d,), 0 for a numeric column."""
         return np.array([len(self.levels.get(column, ())) for column in range(len(self.names))])
 
+    def extended(self, levels: Mapping[int, Iterable[Any]]) -> "Columns":
+        """The same columns with more levels. Known ones keep their codes."""
+        merged = {
+            column: list(dict.fromkeys([*own, *levels.get(column, ())]))
+            for column, own in self.levels.items()
+        }
+        return attrs.evolve(self, levels=merged)
+
     def check(self, template: Any) -> None:
         """scikit-learn compares names only when all are text. This compares the rest."""
         names = Columns.of(template, {}).names
@@ -65,12 +73,23 @@ class Columns:
         return matrix
 
     def fill(self, X: Any, filled: Array) -> Any:
-        """The data frame X with its empty cells taken from the numbers `filled`. No other cell changes."""
+        """The frame X with its empty cells taken from the numbers `filled`. Integers become floats."""
         result, guesses = X.copy(), self.decode(filled, X.index)
         for column, (_, cells) in enumerate(X.items()):
-            if cells.isna().any():
-                merged = np.where(cells.isna(), guesses.iloc[:, column], cells.astype(object))
-                result.isetitem(column, merged.astype(object if column in self.levels else float))
+            if not (gaps := cells.isna().to_numpy()).any():
+                continue
+            values = guesses.iloc[gaps, column].tolist()
+            if column not in self.levels:
+                cells = cells.copy() if cells.dtype.kind == "f" else cells.astype("Float64")
+                values = np.array(values, getattr(cells.dtype, "numpy_dtype", cells.dtype))
+            elif cells.dtype == "category":
+                own = {_plain(level): level for level in cells.cat.categories}
+                cells = cells.cat.add_categories([level for level in set(values) if level not in own])
+                values = [own.get(level, level) for level in values]
+            else:
+                cells = cells.astype(object) if gaps.all() else cells.copy()
+            cells.iloc[gaps] = values
+            result.isetitem(column, cells)
         return result
 
     def decode(self, matrix: Array, index: Any = None) -> Any:
@@ -92,6 +111,15 @@ def find_levels(X: Any) -> Levels:
         if _holds_categories(cells, name) and cells.notna().any():
             levels[column] = frozenset(map(_plain, cells.dropna().unique()[: MAX_LEVELS + 1]))
     return levels
+
+
+def declared_levels(X: Any) -> dict[int, list[Any]]:
+    """The levels that the types of a data frame's columns allow, whether or not they occur."""
+    types = enumerate(X.dtypes) if is_frame(X) else ()
+    allowed = {
+        column: [False, True] if own.kind == "b" else getattr(own, "categories", ()) for column, own in types
+    }
+    return {column: list(map(_plain, levels[:MAX_LEVELS])) for column, levels in allowed.items()}
 
 
 def merge_levels(left: Levels, right: Levels) -> Levels:

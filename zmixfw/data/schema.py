@@ -1,5 +1,6 @@
 """The columns and classes of a data set, and the encoding of its rows."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -116,20 +117,27 @@ def is_marker(y: Array, marker: Any) -> Array:
         return np.zeros(len(y), dtype=bool)
     absent = _is_absent(y)
     if _is_absent(np.array([marker], dtype=object))[0]:
-        return absent
+        return absent | (y == "nan") if y.dtype.kind == "U" else absent
+    # Files and arrays turn -1 into "-1" and back, so both spellings count.
+    spellings = [marker, str(marker)]
+    with suppress(ValueError, TypeError):
+        spellings.append(float(marker))
     marked = np.zeros(len(y), dtype=bool)
-    # In a list of text labels, NumPy has turned -1 into "-1".
-    marked[~absent] = y[~absent] == (str(marker) if y.dtype.kind == "U" else marker)
+    marked[~absent] = np.any([y[~absent] == spelling for spelling in spellings], axis=0)
     return marked
+
+
+def check_present(labels: Array) -> None:
+    if _is_absent(labels).any():
+        raise ValueError(
+            "y contains NaN or None. Drop those rows, or pass unlabeled=float('nan') to use them."
+        )
 
 
 def _distinct(labels: Array) -> Array:
     if labels.dtype == object:
         labels = np.fromiter(set(labels.tolist()), dtype=object)
-    if _is_absent(labels).any():
-        raise ValueError(
-            "y contains NaN or None. Drop those rows, or pass unlabeled=float('nan') to use them."
-        )
+    check_present(labels)
     if labels.dtype.kind == "f" and np.isinf(labels).any():
         raise ValueError("y contains infinity, which is not a class.")
     try:

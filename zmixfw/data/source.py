@@ -55,13 +55,15 @@ def open_source(X: Any, y: Any = None, weights: Any = None) -> Source:
 
 def checked_partition(X: Any, y: Any, weights: Any) -> Partition:
     """Check the shapes, without copying the data."""
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(float), np.nan)
     if not is_frame(X):
         X = check_array(X, dtype="numeric", ensure_all_finite=False, input_name="X")
         X = X if X.dtype.kind in "biuf" else check_array(X, dtype=float, ensure_all_finite=False)
     elif not all(X.shape):
         raise ValueError(f"X needs at least one row and one column; got shape {X.shape}.")
     if y is not None:
-        y = column_or_1d(np.asarray(y), warn=True)
+        y = column_or_1d(_as_labels(y), warn=True)
     if weights is not None:
         weights = np.full(len(X), weights) if np.isscalar(weights) else np.asarray(weights)
     for name, values in (("y", y), ("sample_weight", weights)):
@@ -71,6 +73,19 @@ def checked_partition(X: Any, y: Any, weights: Any) -> Partition:
                 f"({len(X)},); got {values.shape}."
             )
     return Partition(X, y, weights)
+
+
+def _as_labels(y: Any) -> Array:
+    """An array in which a gap or a marker has not turned the labels beside it into floats or text."""
+    labels = np.asarray(y)
+    if (
+        isinstance(y, list | tuple)
+        and labels.dtype.kind == "U"
+        and not all(isinstance(one, str) for one in y)
+    ):
+        return np.array(y, dtype=object)
+    is_nullable = hasattr(y, "isna") and not isinstance(getattr(y, "dtype", labels.dtype), np.dtype)
+    return np.asarray(y.astype(object)) if is_nullable and y.isna().any() else labels
 
 
 @attrs.frozen(eq=False)

@@ -115,6 +115,8 @@ class Problem:
         old = state.point
         with np.errstate(divide="ignore", invalid="ignore"):  # an empty kernel may give 0/0
             updated = self.solver.update(old.params, state.statistics)
+        if updated.keys() != old.params.keys():
+            self.kernel.check_names(updated, "update returned")
         params: Arrays = {
             name: updated[name] if name in self.free_domains else old.params[name] for name in updated
         }

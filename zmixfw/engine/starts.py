@@ -125,6 +125,7 @@ def choose_start(problem: Problem, step: Step) -> Point:
 def _point_from(problem: Problem, resp: Array, r: Array) -> Point:
     survey, used = problem.survey, resp.any(axis=0)
     params = problem.kernel.init(survey.X, np.where(used, resp, 1e-9 * survey.weights[:, None]))
+    problem.kernel.check_names(params, "init returned")
     counts = resp.T @ (survey.labels[:, None] == np.arange(r.shape[1]))
     # EM never revives a weight of 0, so each class gets a little of every kernel that it may use.
     counts += np.outer(used, counts.sum(axis=0)) / (4 * len(r))

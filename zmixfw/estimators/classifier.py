@@ -25,7 +25,7 @@ class MixtureClassifier(Labelled, OnlineEstimator):
 
     Args:
         n_kernels: M, for all classes together. Default: what the constraint or the starting model implies;
-            failing that, one for every 10(d + 1) labelled rows, and from 1 to 5 for each class.
+            failing that, one for every 3(d + 10) labelled rows, and from 1 to 5 for each class.
         kernel: The family, as a name or a `Kernel`. Default: "full". Text, category and boolean columns of a
             data frame are modelled as categorical beside it.
         constraint: The sharing scheme, as a name or a `Constraint`. Default: "adaptive".
@@ -111,7 +111,7 @@ class MixtureClassifier(Labelled, OnlineEstimator):
         self, survey: Survey, train: Callable[[int], tuple[Problem, Fit]]
     ) -> tuple[Problem, Fit]:
         labelled = survey.totals[:-1]
-        return train(len(labelled) * int(np.clip(labelled.mean() // (10 * len(survey.names) + 10), 1, 5)))
+        return train(len(labelled) * int(np.clip(labelled.mean() // (3 * len(survey.names) + 30), 1, 5)))
 
     def _publish(self, problem: Problem, fit: Fit) -> None:
         super()._publish(problem, fit)

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from zmixfw.arrays import Array
-from zmixfw.data.schema import check_weights, is_marker
+from zmixfw.data.schema import check_present, check_weights, is_marker
 from zmixfw.data.source import Partition
 from zmixfw.estimators.base import Estimator
 
@@ -47,6 +47,7 @@ class Labelled(ClassifierMixin, Estimator):  # type: ignore[misc]
 
         def count(part: Partition) -> Array:
             known, weights = ~is_marker(part.y, schema.unlabeled), check_weights(part.weights)
+            check_present(part.y[known])
             if known.any() and isinstance(part.y[known][0], str) != isinstance(schema.classes[0], str):
                 raise ValueError(
                     f"y holds {part.y[known].tolist()[0]!r}, but the classes are {schema.classes.tolist()}."

@@ -1,11 +1,13 @@
 """`partial_fit`: a warm-up on the first rows of a stream, then stepwise EM."""
 
+import warnings
 from typing import Any, NamedTuple, Self
 
 import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
+from zmixfw.data.columns import declared_levels
 from zmixfw.engine import Fit, Run
 from zmixfw.engine.stepwise import absorb
 from zmixfw.estimators import setup
@@ -52,16 +54,20 @@ class OnlineEstimator(SingleModelEstimator):
         with self._draft() as draft:
             source = draft._open(X, self._labels(y), sample_weight, reset=first)
             schema = self._discover(source, classes if first or classes is not None else self._schema.classes)
-            if first:
-                draft._schema = schema
-            elif not np.array_equal(schema.classes, self._schema.classes):
+            if not (first or np.array_equal(schema.classes, self._schema.classes)):
                 raise ValueError(f"classes must stay {self._schema.classes.tolist()}, as in the first call.")
+            known = (schema if first else self._schema).columns
+            grown = known.extended(schema.columns.levels).extended(declared_levels(source.template))
+            has_new_levels = grown.levels != known.levels
+            if has_new_levels and not (first or warm_up):
+                warnings.warn("Levels first seen after the warm-up count as missing cells.", stacklevel=3)
+            draft._schema = attrs.evolve(schema, columns=grown if first or warm_up else known)
             rows = source.rows(draft._schema.batches)
             batch = sketch(rows, len(schema.classes))
             warm_up = warm_up and warm_up._replace(seen=warm_up.seen.merge(batch))
             if first:
                 warm_up = draft._restart(batch, draft._survey_of(batch, rows))
-            elif warm_up and warm_up.is_due:
+            elif warm_up and (warm_up.is_due or has_new_levels):
                 draft._batch_survey(batch, rows)  # the sample may have missed a bad row
                 warm_up = draft._restart(warm_up.seen, draft._survey_of(warm_up.seen, rows).sample())
             else:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
+import numpy as np
 
 from zmixfw.engine.loop import Journal, Mark
 from zmixfw.engine.problem import Problem, State
@@ -63,5 +64,5 @@ class Reporter:
                 state,
                 lambda: self.snapshot(problem, state, marks),
             )
-            if self.callback(progress):
+            if isinstance(answer := self.callback(progress), bool | np.bool_) and answer:
                 raise FitStopped(progress.checkpoint())

@@ -26,4 +26,5 @@ class Attempt:
     seed: int
     init: MixtureModel | str
     n_kernels: int | None
+    parts: list[str]
     marks: list[Mark]

@@ -1,12 +1,12 @@
 """From an estimator's options and a survey of the data, to the parts of a training problem."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from zmixfw.arrays import Array, take
 from zmixfw.data.columns import Columns
+from zmixfw.domains import Domain
 from zmixfw.engine.clusters import rough_groups
 from zmixfw.engine.starts import KINDS
 from zmixfw.kernels.base import Kernel
@@ -25,7 +25,10 @@ def bind(kernel: Kernel, survey: Survey, n_kernels: int) -> Kernel:
     if n_kernels > MAX_KERNELS:
         raise ValueError(f"n_kernels is {n_kernels}, and the limit is {MAX_KERNELS}.")
     kernel.check_data(survey, n_kernels)
-    return kernel.bind(survey, rough_groups(kernel.embed(survey), survey, n_kernels))
+    bound = kernel.bind(survey, rough_groups(kernel.embed(survey), survey, n_kernels))
+    for name in (name for name, domain in bound.domains().items() if not isinstance(domain, Domain)):
+        raise ValueError(f"{type(kernel).__name__}.domains must give {name!r} an instance, such as Real().")
+    return bound
 
 
 def check_init(init: Any) -> None:
@@ -66,7 +69,7 @@ def class_prior(given: Any, classes: Array, totals: Array) -> Array:
     if given is None:
         shares: Array = totals[:-1] / totals[:-1].sum()
         return shares
-    listed = [given.get(label) for label in classes.tolist()] if isinstance(given, Mapping) else given
+    listed = [given.get(label) for label in classes.tolist()] if hasattr(given, "keys") else given
     try:
         prior = np.array(listed, dtype=float)
     except (TypeError, ValueError):

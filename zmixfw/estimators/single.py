@@ -92,7 +92,7 @@ class SingleModelEstimator(Estimator):
             warm = self.warm_start and self.__sklearn_is_fitted__()
             source = draft._open(X, self._labels(y), sample_weight, reset=not warm)
             schema = self._discover(source, self._schema.classes if warm else None)
-            draft._schema = self._schema if warm else schema
+            draft._schema = attrs.evolve(schema, columns=self._schema.columns) if warm else schema
             draft._fit(source, self._attempt(warm), callback)
         return self
 
@@ -101,12 +101,18 @@ class SingleModelEstimator(Estimator):
         check_is_fitted(self)
         if (attempt := self._unfinished) is None:
             raise ValueError("This fit ran to its end, so there is nothing to resume. See warm_start.")
+        if attempt.parts != self._parts():
+            raise ValueError(f"The checkpoint was made with other parts: {attempt.parts}. Fit afresh.")
         with self._draft() as draft:
             marks = [attrs.evolve(mark, history=list(mark.history)) for mark in attempt.marks]
             draft._fit(
                 draft._open(X, self._labels(y), sample_weight), attrs.evolve(attempt, marks=marks), callback
             )
         return self
+
+    def _parts(self) -> list[str]:
+        parts = resolve(Kernel, self.kernel), self._constraint(), resolve(Trainer, self.trainer)
+        return [type(part).__name__ for part in parts]
 
     def _attempt(self, warm: bool) -> Attempt:
         check_number("n_init", self.n_init, 1, whole=True)
@@ -116,7 +122,9 @@ class SingleModelEstimator(Estimator):
         init, n_kernels = self.model_ if warm else self.init, self._given_n_kernels()
         if n_kernels is None and isinstance(init, MixtureModel):
             n_kernels = self.n_kernels_ if warm else init.n_kernels
-        return Attempt(int(check_random_state(self.random_state).randint(2**31)), init, n_kernels, [])
+        return Attempt(
+            int(check_random_state(self.random_state).randint(2**31)), init, n_kernels, self._parts(), []
+        )
 
     def fitted_copy(self, schema: Schema, survey: Survey) -> Self:
         """A copy trained on rows that are checked and surveyed already, for callers that fit many models."""
@@ -237,12 +245,15 @@ class SingleModelEstimator(Estimator):
 
     # Using the model.
 
-    def _posterior(self, method: Callable[[MixtureModel, Array], Array]) -> Callable[[Array], Array]:
+    def _posterior(self, method: Callable[..., Array]) -> Callable[..., Array]:
         """A method of the model, made blind to columns that were constant in training."""
-        check_is_fitted(self)
-        model, low, high = self.model_, self._training.low, self._training.high
-        check, constant = self._value_check(), low == high
-        return lambda X: method(model, np.where(constant, low, check(X)) if constant.any() else check(X))
+        check = self._value_check()
+        model, low, constant = self.model_, self._training.low, self._training.low == self._training.high
+
+        def blind(X: Array, *labels: Array | None) -> Array:
+            return method(model, np.where(constant, low, check(X)) if constant.any() else check(X), *labels)
+
+        return blind
 
     def _value_check(self) -> Callable[[Array], Array]:
         check_is_fitted(self)
@@ -266,11 +277,12 @@ class SingleModelEstimator(Estimator):
         A classifier uses the labels `y` (n,) where they are known. A data frame comes back as a data frame.
         """
         source = self._open(X, y if y is None else self._labels(y))
-        schema, model, check = self._schema, self.model_, self._value_check()
+        schema, guess = self._schema, self._posterior(MixtureModel.impute)
 
         def fill(part: Partition) -> Array:
-            return model.impute(
-                check(schema.matrix(part.X)), None if part.y is None else schema.labels(part.y)
+            rows = schema.matrix(part.X)
+            return np.where(
+                np.isnan(rows), guess(rows, None if part.y is None else schema.labels(part.y)), rows
             )
 
         filled = source.map(fill, lambda: np.empty((0, len(schema.columns.names))))

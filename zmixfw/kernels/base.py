@@ -47,7 +47,10 @@ class Evaluator:
         return sums
 
     def log_prior(self) -> Array:
-        return self.kernel.log_prior(self.params)
+        log_prior = self.kernel.log_prior(self.params)
+        if np.shape(log_prior) != (count_kernels(self.params),):
+            raise ValueError(f"{type(self.kernel).__name__}.log_prior must return one value for each kernel.")
+        return log_prior
 
 
 class Kernel(Part):
@@ -151,6 +154,13 @@ class Kernel(Part):
     def supports(self, n_features: int) -> list[Support]:
         """Each column's support, for a family whose columns differ."""
         return [self.support] * n_features
+
+    def check_names(self, params: Arrays, origin: str) -> None:
+        if set(params) != set(self.domains()):
+            name = type(self).__name__
+            raise ValueError(
+                f"{name} has the parameters {sorted(self.domains())}; {origin} {sorted(params)}."
+            )
 
     def check_shapes(self, params: Arrays) -> None:
         """Raise `ValueError` if the shapes of parameters from a user or a file do not fit together."""

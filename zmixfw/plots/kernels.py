@@ -35,6 +35,7 @@ def plot_kernels(
 
     With more than two numeric features, the plane is the one that best separates the kernels, and the regions
     are those of Gaussians with the kernels' moments on it. With one feature, the class densities are drawn.
+    If `ax` has both its limits set, the regions fill them.
 
     Args:
         estimator: A fitted `MixtureClassifier` or `Mixture`, of any family.
@@ -65,6 +66,8 @@ def plot_kernels(
     palette, ax = colours(joint.shape[1]), axes(ax)
     reach = 3 * np.sqrt(covariances.diagonal(0, 1, 2))
     box = np.array([(means - reach).min(axis=0), (means + reach).max(axis=0)])
+    if len(numeric) > 1 and not ax.get_autoscale_on():
+        box = np.transpose([ax.get_xlim(), ax.get_ylim()])
     grid = np.stack(np.meshgrid(*(np.linspace(low, high, GRID) for low, high in box.T)), axis=-1).reshape(
         -1, len(box.T)
     )
@@ -180,6 +183,7 @@ def _legend(ax: Axes, names: list[str], palette: Array, any_shared: bool) -> Non
             bbox_to_anchor=(1, 1),
             fontsize="small",
             frameon=False,
+            ncols=-(-len(handles) // 16),
         )
         # Set afterwards, because Matplotlib drops an entry whose label begins with an underscore.
         for text, name in zip(legend.get_texts(), [*names, "shared kernel"], strict=False):

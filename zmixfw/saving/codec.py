@@ -31,7 +31,14 @@ ESTIMATORS: dict[str, type[Any]] = {
     cls.__name__: cls for cls in (Mixture, MixtureClassifier, MixtureClassifierCV)
 }
 SPLITTERS: dict[str, type[Any]] = {
-    cls.__name__: cls for cls in (model_selection.KFold, model_selection.StratifiedKFold)
+    cls.__name__: cls
+    for cls in (
+        model_selection.KFold,
+        model_selection.StratifiedKFold,
+        model_selection.ShuffleSplit,
+        model_selection.StratifiedShuffleSplit,
+        model_selection.TimeSeriesSplit,
+    )
 }
 COLLECTIONS: dict[str, Callable[[Any], Any]] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
@@ -57,13 +64,15 @@ class Encoder:
             }
         if isinstance(value, float) and not math.isfinite(value):
             return {"type": "float", "text": repr(value)}
+        if name == "NAType":  # as a marker, pandas.NA means what NaN does
+            return self.encode(math.nan)
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if isinstance(value, list | range):
             return [self.encode(item) for item in value]
         if cls in COLLECTIONS.values():
             return {"type": name, "items": self.encode(list(value))}
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) or (name == "Series" and value.dtype.kind == "f"):  # shares by label
             return {"type": "dict", "items": [self.encode([*item]) for item in value.items()]}
         if isinstance(value, np.random.RandomState):
             return {"type": "random-state", "state": self.encode(value.get_state())}
@@ -85,7 +94,10 @@ class Encoder:
             return {"type": "estimator", "name": name, "options": options, "fitted": self._fields(fitted)}
         if hasattr(value, "__array__"):  # an option given as a pandas object
             return self.encode(np.asarray(value))
-        raise TypeError(f"Cannot save a {name}: only zmixfw's estimators, registered parts and plain data.")
+        raise TypeError(
+            f"Cannot save a {name}: only zmixfw's estimators, registered parts and plain data. "
+            "If it is an option that prediction does not need, such as cv, reset it with set_params."
+        )
 
 
 def _is_fitted_attribute(name: str) -> bool:

@@ -71,11 +71,12 @@ class Check:
         except Unsatisfiable:
             raise AssertionError(f"{heading}: no example could be built, or no fit converged.") from None
         except Exception as error:
-            cause = "" if isinstance(error, AssertionError) else f"{type(error).__name__}: "
             example = f"\n  Smallest example: {failures[-1]}" if failures else ""
-            raise AssertionError(
-                f"{heading}: {cause}{error}\n  Usual cause: {self.holds.__doc__}{example}"
-            ) from error
+            if isinstance(error, AssertionError):
+                raise AssertionError(
+                    f"{heading}: {error}\n  Usual cause: {self.holds.__doc__}{example}"
+                ) from error
+            raise AssertionError(f"{heading}: it raised {type(error).__name__}: {error}{example}") from error
 
 
 @st.composite

@@ -152,7 +152,11 @@ def clones_and_pickles(case: Case) -> None:
     """An option is converted as it is stored, the class is local to a function, or it holds a lambda."""
     expected, kind = _values(case.fit(max_iter=2)), case.part.kind
     part = case.kernel if kind == "kernel" else case.part
-    for name, twin in (("clone", clone(part)), ("pickle", pickle.loads(pickle.dumps(part)))):
+    try:
+        twins = {"clone": clone(part), "pickle": pickle.loads(pickle.dumps(part))}
+    except Exception as error:
+        raise AssertionError(f"{type(error).__name__}: {error}") from error
+    for name, twin in twins.items():
         problem = case.problem(max_iter=2)
         fit = twin.fit(problem) if kind == "trainer" else case.trainer.fit(problem.replace(**{kind: twin}))
         require_close(_values(fit), expected, f"after {name}", 1e-12)

@@ -123,7 +123,9 @@ def starting_models(draw: st.DrawFn, kernel: Kernel | str, data: LabelledData) -
     resp = (data.clusters[:, None] == np.arange(data.n_clusters)) + 0.02 * rng.random(
         (len(data.X), data.n_clusters)
     )
-    chart = Chart(bound.domains(), bound.init(data.X, resp))
+    params = bound.init(data.X, resp)
+    bound.check_names(params, "init returned")
+    chart = Chart(bound.domains(), params)
     jitter = 0.2 * rng.normal(size=chart.origin.shape)
     params = chart.from_free(chart.origin + np.where(chart.tied, jitter[0], jitter))
     weights = rng.dirichlet(np.full(data.n_clusters, 5.0), data.n_classes).T

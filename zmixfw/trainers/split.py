@@ -62,8 +62,9 @@ class Split(Trainer):
         if budget < problem.n_kernels:
             raise ValueError(f"max_kernels is {budget}, below the {problem.n_kernels} kernels to start with.")
         parents = None
-        if isinstance(problem.init, MixtureModel):
-            parents, problem = problem.init.parents, problem.replace(n_kernels=problem.init.n_kernels)
+        if isinstance(init := problem.init, MixtureModel):  # it may have been split already
+            constraint = problem.constraint if init.z.all() else FixedZ(z=init.z)
+            parents, problem = init.parents, problem.replace(n_kernels=init.n_kernels, constraint=constraint)
         fit = trainer.fit(problem, start)
         if len(fit.members) > 1:
             raise ValueError("Split needs a trainer of one model. Use LambdaAveraging(trainer='split').")
