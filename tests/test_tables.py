@@ -152,6 +152,13 @@ def test_spaces_may_group_thousands(read):
     assert read(with_column("pay", ["1\u00a0234.5", "12 000"] * 20)).X["pay"].tolist()[:2] == [1234.5, 12_000]
 
 
+def test_skipped_rows_are_reported(read):
+    assert read("Survey\n\n" + CSV.replace("a\n", "a\n,,,\n", 1)).notes == [
+        "Skipped titles in rows [1].",
+        "Skipped empty rows above rows [6].",
+    ]
+
+
 def test_a_guess_can_be_overruled(read):
     features = read(
         with_column("n", range(40)), roles={"numeric": ["N"], "categorical": ["mass"], "drop": ["width"]}

@@ -50,7 +50,7 @@ def for_training(table: Table, wishes: Roles) -> Features:
         raise ValueError(
             f"{table.path} has no column to learn from ({found}). See --numeric and --delimiter."
         )
-    X, notes = pd.DataFrame(used), _layout_notes(table)
+    X, notes = pd.DataFrame(used), list(table.notes)
     for name in (name for name, role in roles.items() if role == CATEGORICAL):
         notes += _spelling_notes(name, X[name])
     if wishes.label is None:
@@ -149,17 +149,12 @@ def _spelling_notes(name: str, cells: Any) -> list[str]:
     )
 
 
-def _layout_notes(table: Table) -> list[str]:
-    notes = [f"Skipped titles in rows {table.titles}."] if table.titles else []
-    return notes if table.has_header else [*notes, "There is no header, so columns go by number."]
-
-
 def for_prediction(table: Table, columns: Columns, trained_on: dict[str, str]) -> Features:
     """`trained_on` gives the role of each column of the training table, if the command line read it."""
     found = _by_name(table, columns) if table.has_header and columns.from_frame else None
     found = found or _by_place(table, columns, trained_on)
     numeric = [name for place, name in enumerate(found) if place not in columns.levels]
-    cells, notes = read_numbers(table, numeric, "Mend it, or give --missing WORD."), _layout_notes(table)
+    cells, notes = read_numbers(table, numeric, "Mend it, or give --missing WORD."), list(table.notes)
     for place, levels in columns.levels.items():
         typed = _levels(table, found[place])
         known = {name_key(level): level for level in levels} | {str(level): level for level in levels}

@@ -27,6 +27,7 @@ class Row(NamedTuple):
 
     number: int
     cells: list[str]
+    follows_gap: bool = False
 
 
 class Sheet(NamedTuple):
@@ -64,12 +65,13 @@ def read_sheet(path: Path, layout: Layout) -> Sheet:
 
 
 def _kept(rows: Iterator[Row], layout: Layout) -> list[Row]:
-    kept, n_cells = [], 0
+    kept, n_cells, gap = [], 0, False
     for row in rows:
         if (n_cells := n_cells + len(row.cells)) > MAX_CELLS:
             raise ValueError(TOO_LARGE)
         if row.number > layout.skip_rows and any(row.cells):
-            kept.append(row)
+            kept.append(row._replace(follows_gap=True) if gap else row)
+        gap = not any(row.cells)
     return kept
 
 
@@ -170,6 +172,6 @@ def _xlsx_rows(data: bytes, sheet: str | None) -> Iterator[Row]:
         )
     rows = [Row(number, list(cells)) for number, cells in enumerate(chosen[0].iter_rows(values_only=True), 1)]
     width = max(len(row.cells) for row in rows)
-    for number, cells in rows:
+    for number, cells, _ in rows:
         texts = ["" if cell is None else str(cell).strip() for cell in cells]
         yield Row(number, texts + [""] * (width - len(texts)) if any(texts) else [])

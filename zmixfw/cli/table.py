@@ -1,4 +1,4 @@
-"""Find the table in a file's rows: its titles, its header and its cells."""
+"""A file's rows as a table of text with named columns."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -8,11 +8,10 @@ from typing import Any
 import attrs
 import pandas as pd
 
-from zmixfw.cli.cells import is_missing, is_number, name_key
+from zmixfw.cli.cells import name_key
 from zmixfw.cli.files import Row, Sheet, read_sheet
+from zmixfw.cli.header import ROWS_EXAMINED, find_start
 from zmixfw.cli.options import Layout
-
-ROWS_EXAMINED = 2000
 
 
 @attrs.frozen(eq=False)
@@ -22,7 +21,7 @@ class Table:
     path: Path
     cells: Any
     has_header: bool
-    titles: list[int]
+    notes: list[str]
     layout: Layout
 
     def find(self, column: str, option: str) -> str:
@@ -59,17 +58,13 @@ def read_table(path: Path, layout: Layout, expected: Collection[object] = ()) ->
         raise ValueError(f"{path} {error}") from None
 
 
-def _filled(row: Row) -> int:
-    return sum(map(bool, row.cells))
-
-
 def _table(path: Path, sheet: Sheet, layout: Layout, expected: set[str]) -> Table:
     rows = sheet.rows
     if not rows:
         raise ValueError("is empty.")
     width = Counter(len(row.cells) for row in reversed(rows[:ROWS_EXAMINED])).most_common(1)[0][0]
-    start, has_header = (0, True) if sheet.has_names else _find_start(rows, width, layout, expected)
-    titles, body = [row.number for row in rows[:start]], rows[start + has_header :]
+    start, has_header = (0, True) if sheet.has_names else find_start(rows, width, layout, expected)
+    body = rows[start + has_header :]
     if not body:
         raise ValueError("has a header but no rows.")
     names = _padded_header(rows[start], body, width, sheet.delimiter) if has_header else [""] * width
@@ -82,15 +77,20 @@ def _table(path: Path, sheet: Sheet, layout: Layout, expected: set[str]) -> Tabl
     cells = pd.DataFrame([row.cells[:width] for row in body], [row.number for row in body], dtype="string")
     # Margins of empty columns are no part of the table, but a gap in the middle keeps its number.
     used = [place for place in range(width) if names[place] or (cells[place] != "").any()]
-    kept = (
-        used
-        if has_header
-        else list(range(used[0], used[-1] + 1) if not sheet.delimiter else range(used[-1] + 1))
-    )
+    kept = used if has_header else list(range(0 if sheet.delimiter else used[0], used[-1] + 1))
     names = [names[place] or (f"column {n}" if has_header else str(n)) for n, place in enumerate(kept, 1)]
     for name in (name for name, count in Counter(names).items() if count > 1):
         raise ValueError(f"has more than one column named {name!r}. Rename one.")
-    return Table(path, cells[kept].set_axis(names, axis=1), has_header, titles, layout)
+    return Table(
+        path, cells[kept].set_axis(names, axis=1), has_header, _notes(rows, start, has_header), layout
+    )
+
+
+def _notes(rows: list[Row], start: int, has_header: bool) -> list[str]:
+    notes = [f"Skipped titles in rows {[row.number for row in rows[:start]]}."] if start else []
+    if gaps := [row.number for row in rows[start + 1 :] if row.follows_gap]:
+        notes.append(f"Skipped empty rows above rows {gaps[:5]}{' and more' * (len(gaps) > 5)}.")
+    return notes if has_header else [*notes, "There is no header, so columns go by number."]
 
 
 def _padded_header(header: Row, body: list[Row], width: int, delimiter: str) -> list[str]:
@@ -106,77 +106,3 @@ def _padded_header(header: Row, body: list[Row], width: int, delimiter: str) -> 
             "also its decimal mark, save it with semicolons. Otherwise give --delimiter or --skip-rows."
         )
     return names[:width]
-
-
-def _find_start(rows: list[Row], width: int, layout: Layout, expected: set[str]) -> tuple[int, bool]:
-    """Where the table begins below any titles, and whether it begins with names."""
-    fullest = max(_filled(row) for row in rows[-ROWS_EXAMINED:] if len(row.cells) == width)
-
-    def is_title(place: int) -> bool:
-        row = rows[place]
-        if sum(map(is_number, row.cells)) > max(_filled(row) / 2, 0.5):
-            return False
-        if _filled(row) <= fullest / 2 or (
-            fullest > 1 and row.cells[0].startswith("#") and len(row.cells) != width
-        ):
-            return True
-        # A line of words above another line of words, which fits the table better.
-        below = rows[place + 1].cells
-        return (
-            len(row.cells) != width
-            and not any(map(is_number, below))
-            and len(below) in (width, width - 1)
-            and any(map(is_number, rows[-1].cells))
-        )
-
-    start = next((place for place in range(len(rows) - 1) if not is_title(place)), len(rows) - 1)
-    has_header = (
-        _holds_names(rows[start], rows[start + 1 :], layout, expected)
-        if layout.header is None
-        else layout.header
-    )
-    if not has_header:  # with no header to mark the start, a sparse row may be data
-        start = next(
-            (place for place in range(start) if len(rows[place].cells) == width and _filled(rows[place]) > 1),
-            start,
-        )
-    return start, has_header
-
-
-def _holds_names(first: Row, body: list[Row], layout: Layout, expected: set[str]) -> bool:
-    if not body:
-        return not any(map(is_number, first.cells)) and bool(expected & set(map(name_key, first.cells)))
-    body = body[:: max(len(body) // ROWS_EXAMINED, 1)]
-    for_names, for_data, odd = False, False, False
-    for place, cell in enumerate(first.cells):
-        below = [row.cells[place] for row in body if place < len(row.cells)]
-        below = [other for other in below if not is_missing(other, layout.missing)]
-        if is_missing(cell, layout.missing):
-            continue
-        if (
-            name_key(cell) in expected
-            and not is_number(cell)
-            and below.count(cell) <= 1
-            and not _could_be_level(cell, below, first)
-        ):
-            return True
-        if 2 * sum(map(is_number, below[:200])) > len(below[:200]) or not below:
-            for_names, for_data = for_names or not is_number(cell), for_data or is_number(cell)
-        elif cell in below:
-            for_data = True
-        elif 5 * len(set(below)) < len(below):
-            odd = True  # a value that never comes again, in a column that repeats itself
-    counts_up = first.cells[-3:] in (
-        [str(n) for n in range(s, s + len(first.cells))][-3:] for s in (-1, 0, 1)
-    )
-    if for_names and not for_data:
-        return True
-    if for_data and not (
-        for_names or odd or (counts_up and len(first.cells) > 2 and first.cells[0] in ("", "0"))
-    ):
-        return False
-    raise ValueError(f"may hold either names or data in row {first.number}. Give --header or --no-header.")
-
-
-def _could_be_level(cell: str, below: list[str], first: Row) -> bool:
-    return cell in below and any(map(is_number, first.cells))

@@ -31,6 +31,9 @@ class Mark:
     memory: Mapping[str, float]
     history: list[float]
 
+    def copy(self) -> "Mark":
+        return Mark(self.point, self.memory, list(self.history))
+
 
 @attrs.define(eq=False)
 class Journal:

@@ -61,6 +61,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self._schema.columns
 
+    def _labels(self, y: Any) -> Any:
+        """The labels to use: y for a classifier, and None for a clusterer."""
+        raise NotImplementedError
+
     def _allows_missing(self) -> bool:
         raise NotImplementedError
 

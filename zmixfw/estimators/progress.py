@@ -54,7 +54,7 @@ class Reporter:
             self.bar.set_postfix(run=journal.n_runs, objective=f"{state.objective:.8g}", refresh=False)
             self.bar.update()
         if self.callback is not None:
-            marks = [attrs.evolve(mark, history=list(mark.history)) for mark in journal.marks]
+            marks = [mark.copy() for mark in journal.marks]
             iteration = sum(len(mark.history) - 1 for mark in marks)
             progress = Progress(
                 iteration,
