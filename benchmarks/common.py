@@ -43,6 +43,13 @@ def seconds(function):
     return time.perf_counter() - start
 
 
+def iteration_seconds(fit):
+    """The median time between the callbacks of one call of `fit`."""
+    stamps = []
+    fit(callback=lambda _: stamps.append(time.perf_counter()))
+    return np.median(np.diff(stamps))
+
+
 def interleaved(measures, repeats=3, patience=15):
     """Take each measure in turn, several times, and keep its least value. Noise only ever adds time.
 

@@ -8,7 +8,16 @@ import numpy as np
 from sklearn.datasets import load_iris
 from sklearn.mixture import GaussianMixture
 
-from benchmarks.common import arguments, blobs, interleaved, load, print_header, print_row, seconds
+from benchmarks.common import (
+    arguments,
+    blobs,
+    interleaved,
+    iteration_seconds,
+    load,
+    print_header,
+    print_row,
+    seconds,
+)
 from benchmarks.iteration import ours, peak_megabytes
 from zmixfw import Mixture, MixtureClassifier
 from zmixfw.constraints import FixedZ
@@ -23,20 +32,19 @@ def skipping(folder):
     X, y = load(folder, "letter")
     adaptive = MixtureClassifier(104, random_state=0).fit(X, y)
     schemes = {"shared": "shared", "separate": "separate", "Z*": FixedZ(z=adaptive.z_)}
-    calls = {}
+    measures = {}
     for name, constraint in schemes.items():
-        options = {"n_kernels": 104, "constraint": constraint, "trainer": "em", "tol": 0}
-        # From this start, every weight that the scheme allows is above 0.
-        start = (
-            MixtureClassifier(init="random", n_init=1, max_iter=1, random_state=0, **options).fit(X, y).model_
-        )
-        for steps in (1, 11):
-            calls[name, steps] = partial(MixtureClassifier(init=start, max_iter=steps, **options).fit, X, y)
-    times = timed(calls, 7)
-    each = {name: (times[name, 11] - times[name, 1]) * 100 for name in schemes}
-    print_header("Letter, 104 full kernels", "ms an iteration", "Lead over shared")
-    for name, time in each.items():
-        print_row(name, time, each["shared"] / time)
+        options = {"n_kernels": 104, "constraint": constraint, "trainer": "em", "tol": 0, "random_state": 0}
+        # Under "shared", unused weights fall to exactly 0 as the fit goes on, and are then skipped too.
+        for stage, steps in (("early", 1), ("late", 20)):
+            start = MixtureClassifier(init="random", n_init=1, max_iter=steps, **options).fit(X, y).model_
+            fit = partial(MixtureClassifier(init=start, max_iter=3, **options).fit, X, y)
+            measures[name, stage] = partial(iteration_seconds, fit)
+    times = interleaved(measures, 9)
+    print_header("Letter, 104 full kernels", "ms, early iteration", "Lead", "ms, after 20", "Lead")
+    for name in schemes:
+        cells = [(1e3 * times[name, s], times["shared", s] / times[name, s]) for s in ("early", "late")]
+        print_row(name, *cells[0], *cells[1])
     print(f"Z* allows {adaptive.z_.mean():.0%} of the pairs of kernel and class.")
 
 

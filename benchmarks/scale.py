@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster, wait
 
-from benchmarks.common import FOLDS, arguments, blobs, interleaved, load, seconds
+from benchmarks.common import FOLDS, arguments, blobs, interleaved, iteration_seconds, load, seconds
 from benchmarks.iteration import ours, peak_megabytes
 from zmixfw import MixtureClassifier
 
@@ -64,15 +64,10 @@ def overhead(_):
     with cluster("4GB") as running, Client(running):
         lazy = da.from_array(X, (PARTITION, -1))
         wait(lazy := lazy.persist())
-
-        def iteration(data):
-            stamps = []
-            ours("full", X, 32, 5).func(
-                data, callback=lambda _: stamps.append(pd.Timestamp.now().timestamp())
-            )
-            return np.median(np.diff(stamps))
-
-        times = interleaved({"threads": partial(iteration, X), "cluster": partial(iteration, lazy)})
+        fit, sources = ours("full", X, 32, 5).func, {"threads": X, "cluster": lazy}
+        times = interleaved(
+            {name: partial(iteration_seconds, partial(fit, data)) for name, data in sources.items()}
+        )
     print(
         f"An iteration on {len(X):,} × {WIDTH}, 32 full kernels: {times['threads']:.2f} s in threads and "
         f"{times['cluster']:.2f} s on two workers, a ratio of {times['cluster'] / times['threads']:.2f}."
