@@ -20,7 +20,7 @@ from tests.helpers import (
 from zmixfw import Mixture, MixtureClassifier, MixtureModel
 from zmixfw.constraints import FixedZ
 from zmixfw.engine.loop import has_converged
-from zmixfw.kernels import DiagonalGaussian
+from zmixfw.kernels import DiagonalGaussian, FullGaussian
 
 FAMILIES = [*FORMS, "student-t", "factor"]
 
@@ -125,6 +125,17 @@ def test_a_tight_cluster_inside_a_broad_one(seed):
 @pytest.mark.parametrize("trainer", ["em", "squarem"])
 def test_small_units_never_lower_the_objective(trainer):
     assert_never_falls(cluster(slow_rows() * 1e-3, trainer=trainer, tol=0, max_iter=300))
+
+
+@pytest.mark.parametrize(("d", "count"), [(5, 9), (70, 2), (70, 9)])
+@pytest.mark.parametrize("distance", [1, 30, 1e9])
+def test_every_route_gives_scipys_densities(d, count, distance):
+    rng = np.random.default_rng(0)
+    means, roots = distance * rng.normal(size=(count, d)), rng.normal(size=(count, d, 2 * d))
+    params = {"means": means, "covariances": roots @ roots.mT / d}
+    X = means[np.arange(90) % count] + rng.normal(size=(90, d))
+    expected = [stats.multivariate_normal(*own).logpdf(X) for own in zip(*params.values(), strict=True)]
+    np.testing.assert_allclose(FullGaussian().log_density(params, X).T, expected, rtol=1e-11)
 
 
 def test_a_fall_or_a_crawl_is_not_convergence():

@@ -20,6 +20,7 @@ from zmixfw.kernels.scale import ScaledKernel
 
 MAX_EXPANDED_FEATURES = 64
 PANEL = 32  # rows of a triangular factor multiplied at a time, to skip most of its zeros
+STACK = 8  # kernels whose panels go into one product
 
 
 @cache
@@ -42,12 +43,11 @@ class FullPass(GaussianPass):
         self.precisions = self.whiteners.mT @ self.whiteners
         self.log_peak = -np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1) - d / 2 * LOG_2PI
         self.centre = self.means.mean(axis=0)
-        self.accurate = np.zeros(n_kernels, dtype=bool)
+        offsets = self.means - self.centre
+        reach = offsets**2 + covariances.diagonal(0, 1, 2)
+        self.accurate = (reach * self.precisions.diagonal(0, 1, 2)).sum(axis=1) < MAX_CANCELLATION
         self.block_rows = block_rows(d * (d + 3) // 2 + n_kernels, d)
         if d <= MAX_EXPANDED_FEATURES:
-            offsets = self.means - self.centre
-            reach = offsets**2 + covariances.diagonal(0, 1, 2)
-            self.accurate = (reach * self.precisions.diagonal(0, 1, 2)).sum(axis=1) < MAX_CANCELLATION
             slopes = (self.precisions @ offsets[:, :, None])[:, :, 0]
             places, factors, _ = _triangle(d)
             curvatures = self.precisions.reshape(n_kernels, -1).take(places, axis=1) * factors
@@ -66,7 +66,7 @@ class FullPass(GaussianPass):
     def _may_expand(self, kernels: Index) -> bool:
         accurate = self.accurate[kernels]
         # The expansion's d²/2 products must be repaid by enough kernels.
-        return len(self.centre) <= 20 + 3 * len(accurate) and bool(accurate.all())
+        return len(self.centre) <= min(20 + 3 * len(accurate), MAX_EXPANDED_FEATURES) and bool(accurate.all())
 
     def _expand(self, X: Array) -> Array:
         n, d = X.shape
@@ -85,15 +85,34 @@ class FullPass(GaussianPass):
     def _unpack(self, products: Array) -> Array:
         return products.take(_triangle(len(self.centre))[2], axis=1)
 
-    def _centred(self, X: Array, kernels: Index) -> Evaluation:
-        means, whiteners, (n, d) = self.means[kernels], self.whiteners[kernels], X.shape
-        distances = np.empty((len(means), n))
+    def _stacked_distances(self, X: Array, means: Array, whiteners: Array) -> Array:
+        """Squared distances (m, n). About one centre, many kernels can share a matrix product."""
+        n, d = X.shape
+        terms = np.ones((d + 1, n))
+        np.subtract(X.T, self.centre[:, None], out=terms[1:])
+        shifts, distances = whiteners @ (self.centre - means)[:, :, None], np.zeros((len(means), n))
+        for group in slices(0, len(means), STACK):
+            for panel in slices(0, d, PANEL // 2):
+                maps = np.concatenate([shifts[group, panel], whiteners[group, panel, : panel.stop]], axis=2)
+                white = (np.concatenate(maps) @ terms[: panel.stop + 1]).reshape(len(maps), -1, n)
+                distances[group] += np.einsum("mdn,mdn->mn", white, white)
+        return distances
+
+    def _own_distances(self, X: Array, means: Array, whiteners: Array) -> Array:
+        """Squared distances (m, n), about each kernel's own mean."""
+        distances = np.empty((len(means), len(X)))
         for group in slices(0, len(means), max(CACHE_VALUES // X.size, 1)):
             deviations = X.T - means[group, :, None]
             white = np.empty_like(deviations, order="C")
-            for panel in slices(0, d, PANEL):
+            for panel in slices(0, X.shape[1], PANEL):
                 np.matmul(whiteners[group, panel, : panel.stop], deviations[:, : panel.stop], white[:, panel])
             np.einsum("mdn,mdn->mn", white, white, out=distances[group])
+        return distances
+
+    def _centred(self, X: Array, kernels: Index) -> Evaluation:
+        means, whiteners = self.means[kernels], self.whiteners[kernels]
+        stack = len(means) >= STACK // 2 and self.accurate[kernels].all()
+        distances = (self._stacked_distances if stack else self._own_distances)(X, means, whiteners)
 
         def moments(weights: Array, _: Array) -> Arrays:
             first, second = np.empty_like(means), np.empty_like(whiteners)
