@@ -1,6 +1,9 @@
 """Dask collections give the in-memory model, on the local scheduler and on a cluster."""
 
 import os
+import platform
+import subprocess
+import sys
 
 import dask.array as da
 import dask.dataframe as dd
@@ -32,6 +35,30 @@ def client(cluster):
     with Client(cluster) as connected:
         connected.wait_for_workers(2)
         yield connected
+
+
+MEMORY_PROBE = """
+import resource, numpy
+from zmixfw.data.allocator import reuse_memory
+
+def fresh_pages():
+    before = resource.getrusage(0).ru_minflt
+    for _ in range(100):
+        numpy.ones(2**17)
+    return (resource.getrusage(0).ru_minflt - before) * resource.getpagesize() / 2**20
+
+with reuse_memory():
+    print(fresh_pages())
+print(fresh_pages())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only the GNU C library has these settings.")
+def test_a_pass_reuses_memory_and_restores_the_workers_setting():
+    environment = {**os.environ, "MALLOC_TRIM_THRESHOLD_": "65536"}
+    output = subprocess.check_output([sys.executable, "-c", MEMORY_PROBE], env=environment)
+    during, after = map(float, output.split())
+    assert during < 10 < after  # of 100 arrays of 1 MiB
 
 
 def lazy(values):

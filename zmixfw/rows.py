@@ -1,6 +1,6 @@
 """Training rows, cut into batches. Threads, files and clusters differ only in who maps over them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Protocol, TypeVar
@@ -39,22 +39,22 @@ class Rows(Protocol):
         """Apply `function` to every batch, and merge the results in an order that never changes."""
 
 
-@attrs.frozen(eq=False)
 class MemoryRows:
-    batches: list[Batch]
+    def __init__(self, batches: Iterable[Batch]) -> None:
+        self.batches = list(batches)
 
     def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
         return reduce(merge, ordered_map(function, self.batches))
 
 
-def cut(X: Array, labels: Array, weights: Array | None) -> list[Batch]:
-    """Copy the rows of positive weight into batches, grouped by label."""
+def cut(X: Array, labels: Array, weights: Array | None) -> Iterator[Batch]:
+    """Copy the rows of positive weight into batches, grouped by label, one batch at a time."""
     order = np.argsort(labels, kind="stable") if labels.any() else None
     if weights is not None and not weights.all():
         order = np.flatnonzero(weights) if order is None else order[weights[order] > 0]
     n_rows, width = len(X if order is None else order), X.shape[1]
     if n_rows == 0:
-        return []
+        return
     size = max(min(max(-(-n_rows // 8), MIN_BATCH_CELLS // width), MAX_BATCH_CELLS // width), 256)
     cuts = np.array([piece.start for piece in slices(0, n_rows, size)] + [n_rows])
     # Cut between classes where that is nearly as even: each piece of a class has a fixed cost.
@@ -62,13 +62,14 @@ def cut(X: Array, labels: Array, weights: Array | None) -> list[Batch]:
     nearest = ends[abs(ends - cuts[:, None]).argmin(axis=1)]
     cuts = np.unique([0, *np.where(abs(nearest - cuts) < size / 4, nearest, cuts)])
 
-    def gather(start: int, stop: int) -> Batch:
+    for start, stop in pairwise(cuts):
         rows = slice(start, stop) if order is None else order[start:stop]
-        columns = np.empty((stop - start, width), order="F")
-        picked = X[rows]
-        for piece in slices(0, stop - start, max(4096 // width, 16)):  # transposing in cache is far faster
-            columns[piece] = picked[piece]
-        columns.flags.writeable = False
-        return Batch(columns, labels[rows], None if weights is None else weights[rows])
+        yield Batch(_in_column_order(X[rows]), labels[rows], None if weights is None else weights[rows])
 
-    return [gather(start, stop) for start, stop in pairwise(cuts)]
+
+def _in_column_order(X: Array) -> Array:
+    columns = np.empty(X.shape, order="F")
+    for piece in slices(0, len(X), max(4096 // X.shape[1], 16)):  # transposing in cache is far faster
+        columns[piece] = X[piece]
+    columns.flags.writeable = False
+    return columns

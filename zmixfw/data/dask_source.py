@@ -11,6 +11,7 @@ from dask.base import compute, is_dask_collection, persist
 from dask.delayed import delayed
 
 from zmixfw.arrays import Array
+from zmixfw.data.allocator import reuse_memory
 from zmixfw.data.source import Encode, Partition, RereadRows, checked_partition, fold, is_frame
 from zmixfw.rows import Batch, Rows
 from zmixfw.threads import hold_blas
@@ -49,7 +50,7 @@ class DaskSource:
     def rows(self, encode: Encode) -> Rows:
         if not self.in_memory:
             return RereadRows(self, encode)
-        prepare = _once(lambda part: [] if part is None else encode(part))
+        prepare = _once(lambda part: [] if part is None else list(encode(part)))
         return _PersistedRows(list(persist(*(delayed(_call)(prepare, part) for part in self.parts))))
 
     def map(self, function: Callable[[Partition], Array], example: Callable[[], Array]) -> Any:
@@ -92,7 +93,7 @@ class _Opaque:
 
 
 def _call(wrapped: _Opaque, *values: Any) -> Any:
-    with hold_blas():
+    with hold_blas(), reuse_memory():
         return wrapped.function(*values)
 
 

@@ -1,5 +1,6 @@
 """The columns and classes of a data set, and the encoding of its rows."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -60,7 +61,7 @@ class Schema:
         labels[known] = places
         return labels
 
-    def batches(self, part: Partition) -> list[Batch]:
+    def batches(self, part: Partition) -> Iterator[Batch]:
         weights = check_weights(part.weights)
         if part.y is None:
             labels = np.zeros(len(part.X), np.int16)

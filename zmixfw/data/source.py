@@ -23,7 +23,7 @@ class Partition(NamedTuple):
     weights: Any
 
 
-Encode: TypeAlias = Callable[[Partition], list[Batch]]
+Encode: TypeAlias = Callable[[Partition], Iterable[Batch]]
 
 
 class Source(Protocol):
