@@ -10,10 +10,12 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from dask.sizeof import sizeof
 from distributed import Client, LocalCluster, wait
 
 from tests.helpers import Logistic, assert_same_model, mixed_table, three_classes, with_gaps
 from zmixfw import Mixture, MixtureClassifier
+from zmixfw.rows import cut
 from zmixfw.trainers import LambdaAveraging, Split
 
 pytestmark = pytest.mark.xdist_group("dask")
@@ -153,3 +155,8 @@ def test_bad_collections_are_refused():
         MixtureClassifier().fit(lazy(X), y[1:])
     with pytest.raises(ValueError, match="no rows"):
         Mixture().fit(lazy(X)[:0])
+
+
+def test_dask_knows_the_size_of_prepared_rows():
+    # Were they thought small, the scheduler would move them between workers, and never spill them.
+    assert X.nbytes <= sizeof(list(cut(X, y, None))) < 2 * X.nbytes

@@ -28,6 +28,10 @@ class Batch:
     labels: Array
     weights: Array | None
 
+    def __sizeof__(self) -> int:
+        # Dask decides by this whether to move or spill a batch.
+        return sum(values.nbytes for values in (self.X, self.labels, self.weights) if values is not None)
+
     @cached_property
     def runs(self) -> list[tuple[int, int]]:
         """Where each label's rows start and stop."""
