@@ -7,7 +7,7 @@ import numpy as np
 from zmixfw.arrays import Array
 from zmixfw.survey import Survey
 
-LLOYD_STEPS = 8
+LLOYD_STEPS = 6
 MAX_SPARE_SEEDS = 24
 ROWS_PER_GROUP = 5
 
@@ -52,7 +52,7 @@ def k_means(
     spare = min(count // 2, MAX_SPARE_SEEDS) if count > 4 else 0
     centres = _seeds(points, weights, count + spare, 2 + int(np.log(count)), rng)
     if spare:
-        centres = _merged(*_lloyd(points, weights, centres, 3), count)
+        centres = _merged(*_lloyd(points, weights, centres, LLOYD_STEPS), count)
     return _lloyd(points, weights, centres, LLOYD_STEPS)[0]
 
 
