@@ -112,6 +112,7 @@ def test_rows_with_no_label(cli):
         ("fit pets.csv --label kind --out nowhere/m", "folder", 1),
         ("fit pets.csv --label kind --out pets.csv", "destroy an input", 1),
         ("predict pets.csv pets.csv --out m", "not a zmixfw model", 1),
+        ("predict m pets.csv --out p.xlsx", "writes CSV", 1),
         ("verify kernels full", "KIND must be", 1),
     ],
 )

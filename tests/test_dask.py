@@ -150,7 +150,22 @@ def test_prediction_is_lazy():
         chances.compute()
 
 
+def test_labels_that_dask_has_parted_from_their_rows_are_refused():
+    table = pd.DataFrame(X).sample(frac=1, random_state=0)
+    labels = pd.Series(y)[table.index]
+    with pytest.raises(ValueError, match="sorted by its index"):
+        MixtureClassifier().fit(dd.from_pandas(table, 3), labels)
+    expected = MixtureClassifier(**QUICK).fit(X, y).model_
+    for data in (
+        (dd.from_pandas(table, 3, sort=False), labels),
+        (dd.from_pandas(table, 3), labels.sort_index()),
+    ):
+        assert_same_model(MixtureClassifier(**QUICK).fit(*data).model_, expected, 1e-8)
+
+
 def test_bad_collections_are_refused():
+    with pytest.raises(ValueError, match="compute"):
+        MixtureClassifier().fit(X, lazy(y))
     with pytest.raises(ValueError, match="1200 rows, but y has 1199"):
         MixtureClassifier().fit(lazy(X), y[1:])
     with pytest.raises(ValueError, match="no rows"):

@@ -126,6 +126,7 @@ GROUPED = CLEAN.assign(mass=CLEAN["mass"].map("1,{:03.0f}".format, "ignore")).to
         ),
         (with_column("debt", [f"{i}.5-" for i in range(40)]), "kind", r"row 2, column 'debt'", None),
         (GROUPED, "kind", r"row 2, column 'mass'.*--decimal", {"decimal": "."}),
+        ("mass;kind\n" + "365;a\n1.393;b\n" * 20, "kind", r"row 3.*'1.393'.*--decimal", {"decimal": ","}),
         (CSV.encode("cp1252"), "kind", "line 1.*--encoding", {"encoding": "cp1252"}),
         ("oops,12,left,a\n" + BODY, "last", "--header or --no-header", {"header": True}),
         ("0,1,2,3\n" + BODY, "last", "--header or --no-header", {"header": True}),
@@ -155,8 +156,27 @@ def test_spaces_may_group_thousands(read):
 def test_skipped_rows_are_reported(read):
     assert read("Survey\n\n" + CSV.replace("a\n", "a\n,,,\n", 1)).notes == [
         "Skipped titles in rows [1].",
-        "Skipped empty rows above rows [6].",
+        "Skipped the empty rows just above rows [6].",
     ]
+
+
+@pytest.mark.parametrize("label", ["Total", ""])
+def test_a_row_of_totals_is_skipped(read, label):
+    features = read(CSV + f"{CLEAN['width'].sum():.1f},{CLEAN['mass'].sum()},,{label}\n")
+    assert_clean(features)
+    assert "row 42" in features.notes[0]
+    assert len(read(CSV + f"{CLEAN['width'].sum():.1f},20,,a\n").X) == 41
+
+
+def test_a_missing_mark_is_a_label_unless_it_is_named(read):
+    content = CSV + "5.5,20,left,NA\n5.5,20,left,0\n"
+    assert "['NA'] count as classes" in read(content).notes[0]
+    assert set(read(content, missing=["NA", "0"]).y) == {"a", "b", "0"}
+
+
+def test_parquet_categories_stay_categories(read):
+    table = CLEAN.assign(grade=pd.Categorical([10, 30] * 20))
+    assert read(table.to_parquet).roles["grade"] == "categorical"
 
 
 def test_a_guess_can_be_overruled(read):

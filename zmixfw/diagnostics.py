@@ -127,5 +127,7 @@ def sharing_summary(estimator: SingleModelEstimator) -> str:
     """
     _check(estimator)
     sizes = estimator.model_.weights @ estimator.model_.class_prior
+    if not hasattr(estimator, "classes_"):
+        return "\n".join(["kernel   rows", *(f"{j:6} {size:6.1%}" for j, size in enumerate(sizes))])
     lines = (f"{j:6} {sizes[j]:6.1%}  {classes}" for j, classes in enumerate(_sharing(estimator)))
     return "\n".join(["kernel   rows  classes", *lines])

@@ -124,7 +124,9 @@ class Sketch:
 
     def survey(self, rows: Rows, names: Sequence[Any], n_levels: Array) -> Survey:
         for column in np.flatnonzero(np.isnan(self.low)).tolist():
-            raise ValueError(f"Column {names[column]!r} has no values: every cell is missing. Remove it.")
+            raise ValueError(
+                f"Column {names[column]!r} has no values: every cell is missing. Remove it, or add rows."
+            )
         sizes = np.maximum(abs(self.low), abs(self.high))
         check_finite(sizes[None], names)
         extreme = (sizes > LARGEST_VALUE) | ((sizes > 0) & (sizes < 1 / LARGEST_VALUE))

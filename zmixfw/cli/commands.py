@@ -69,6 +69,8 @@ def predict(
     model: Path, path: Path, out: Path | None, layout: Layout, keep: list[str], proba: bool, as_json: bool
 ) -> None:
     _check_output(out, model, path)
+    if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv"):
+        raise ValueError(f"predict writes CSV, or JSON with --json. Give --out {out.with_suffix('.csv')}.")
     estimator = _load(model)
     trained = getattr(estimator, "table_", {"roles": {}, "missing": []})
     layout = layout._replace(missing=[*layout.missing, *trained["missing"]])

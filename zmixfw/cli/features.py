@@ -1,24 +1,17 @@
-"""Decide what each column of a table is, for training and for prediction."""
+"""From a table of text to features and labels, for training and for prediction."""
 
-import re
 from typing import Any
 
 import attrs
 import numpy as np
 import pandas as pd
 
-from zmixfw.cli.cells import DATE, NUMBER_LIKE, QUANTITY, name_key
+from zmixfw.cli.cells import MISSING, name_key
 from zmixfw.cli.numbers import present, read_numbers
 from zmixfw.cli.options import Roles
+from zmixfw.cli.roles import CATEGORICAL, NUMERIC, given_roles, number_role, text_role
 from zmixfw.cli.table import Table
 from zmixfw.data.columns import MAX_LEVELS, Columns
-
-NUMERIC, CATEGORICAL = "numeric", "categorical"
-ID_NAMES = {"index", "idx", "row", "rowid", "rownames", "row names", "no", "nr", "key", "index level 0"}
-ID_WORDS = {"id", "uuid", "guid", "identifier"}
-ID_HINTS = {"number", "num", "no", "nr", "code", "key", "serial"}
-DATE_WORDS = {"date", "datetime", "timestamp"}
-TEXT_WORDS = {"comment", "comments", "note", "notes", "remark", "remarks"}
 
 
 @attrs.frozen(eq=False)
@@ -32,13 +25,17 @@ class Features:
 
 
 def for_training(table: Table, wishes: Roles) -> Features:
-    roles = _given_roles(table, wishes)
+    roles = given_roles(table, wishes)
+    roles = dict.fromkeys(table.categories, CATEGORICAL) | roles
     guessed = [name for name in table.cells if name not in roles]
-    roles |= {name: _text_role(name, present(table, name)) for name in guessed}
+    roles |= {name: text_role(name, present(table, name)) for name in guessed}
     advice = "Mend it, or give --missing WORD, --categorical COLUMN or --drop COLUMN."
     numbers = read_numbers(table, [name for name, role in roles.items() if role == NUMERIC], advice)
+    if _ends_in_totals(list(numbers.values())):
+        notes = [*table.notes, f"Skipped row {table.cells.index[-1]}, which holds the columns' totals."]
+        return for_training(attrs.evolve(table, cells=table.cells.iloc[:-1], notes=notes), wishes)
     for name in set(guessed) & set(numbers):
-        roles[name] = _number_role(table, name, numbers[name].dropna().to_numpy())
+        roles[name] = number_role(table, name, numbers[name].dropna().to_numpy())
     roles = {name: roles[name] for name in table.cells}
     used = {
         name: numbers[name] if role == NUMERIC else _levels(table, name)
@@ -64,61 +61,13 @@ def for_training(table: Table, wishes: Roles) -> Features:
     return Features(X, y.to_numpy(dtype=object, na_value=np.nan), roles, notes)
 
 
-def _given_roles(table: Table, wishes: Roles) -> dict[str, str]:
-    roles: dict[str, str] = {}
-    for option, role, columns in (
-        ("--label", "label", [] if wishes.label is None else [wishes.label]),
-        ("--drop", "dropped", wishes.drop),
-        ("--numeric", NUMERIC, wishes.numeric),
-        ("--categorical", CATEGORICAL, wishes.categorical),
-    ):
-        for name in (table.find(column, option) for column in columns):
-            if roles.setdefault(name, role) != role:
-                raise ValueError(f"The column {name!r} cannot be both {roles[name]} and {role}.")
-    return roles
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-
-
-def _text_role(name: str, cells: Any) -> str:
-    words, n_levels = _words(name), cells.nunique()
-    if n_levels < 2:
-        return "constant" if n_levels else "empty"
-    if " ".join(words) in ID_NAMES or words[:1] == ["unnamed"] or ID_WORDS & {*words[:1], *words[-1:]}:
-        return "identifier"
-    if cells.str.fullmatch(DATE).mean() > 0.9 or DATE_WORDS & {*words[:1], *words[-1:]}:
-        return "date"
-    is_number = cells.str.fullmatch(NUMBER_LIKE)
-    if is_number.mean() >= 0.5 or cells[is_number].nunique() > 20:
-        return "identifier" if cells.str.fullmatch("0[0-9]{2,}").all() and n_levels == len(cells) else NUMERIC
-    if n_levels > 20 and cells.str.fullmatch(QUANTITY).mean() > 0.9:
-        return NUMERIC
-    if TEXT_WORDS & set(words[-1:]) or (n_levels > 20 and cells.str.count(" ").mean() >= 3):
-        return "free text"
-    is_unique = n_levels > MAX_LEVELS or n_levels > max(len(cells) / 2, 10) or n_levels == len(cells) > 5
-    return "identifier" if is_unique else CATEGORICAL
-
-
-def _number_role(table: Table, name: str, values: Any) -> str:
-    """Row numbers and identifiers would leak the label of a file that is sorted by class."""
-    n_distinct, steps = len(np.unique(values)), np.diff(values)
-    if n_distinct < 2:
-        return "constant"
-    if (values % 1).any() or len(values) < 5:
-        return NUMERIC
-    counts = max((steps == 1).mean(), (steps == -1).mean()) >= 0.8 and n_distinct >= min(len(values), 10)
-    is_sorted = len(values) >= 20 and ((steps > 0).all() or (steps < 0).all())
-    is_dense = n_distinct == len(values) >= 20 and np.ptp(values) < 3 * len(values)
-    if counts or is_sorted or is_dense:
-        return "row number"
-    is_first = name == table.cells.columns[0]
-    is_long_code = (
-        is_first and np.median(values) >= 1e4 and (not table.has_header or (steps > 0).mean() > 0.7)
+def _ends_in_totals(columns: list[Any]) -> bool:
+    """Whether each number in the last row is the sum of those above it, to rounding."""
+    filled = [column for column in columns if pd.notna(column.iloc[-1])]
+    # In a column of few values, or of both signs, that could be chance.
+    return any((column > 0).sum() > 5 and column.min() >= 0 for column in filled) and all(
+        np.isclose(column.iloc[-1], column.iloc[:-1].sum(), rtol=2e-3, atol=0) for column in filled
     )
-    is_hinted = bool(ID_HINTS & set(_words(name)[-1:]))
-    return "identifier" if n_distinct > 0.8 * len(values) and (is_long_code or is_hinted) else NUMERIC
 
 
 def _levels(table: Table, name: str) -> Any:
@@ -127,7 +76,9 @@ def _levels(table: Table, name: str) -> Any:
 
 def _labels(table: Table, name: str, unlabeled: str | None, notes: list[str]) -> Any:
     cells = table.cells[name]
-    y = cells.where((cells != "") & (cells != (unlabeled or "")))
+    # --missing 0 is meant for the features. --missing NA can only be meant for the labels.
+    gaps = [word for word in table.layout.missing if word.casefold() in MISSING]
+    y = cells.where(~cells.isin(["", unlabeled or "", *gaps]))
     counts = y.value_counts()
     if len(counts) < 2:
         raise ValueError(
@@ -137,6 +88,8 @@ def _labels(table: Table, name: str, unlabeled: str | None, notes: list[str]) ->
         raise ValueError(
             f"Column {name!r} has {len(counts)} values in {counts.sum()} rows, so it holds no classes."
         )
+    if marks := [label for label in counts.index if label.casefold() in MISSING]:
+        notes.append(f"The labels {marks} count as classes. If they mean no label, name them with --missing.")
     notes += _spelling_notes(name, y)
     return y
 

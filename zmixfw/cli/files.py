@@ -7,7 +7,7 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,11 +31,12 @@ class Row(NamedTuple):
 
 
 class Sheet(NamedTuple):
-    """The rows that are not empty. `has_names` is True where the format says that the first holds names."""
+    """The rows that are not empty. A format may say that the first holds names, and declare categories."""
 
     rows: list[Row]
     has_names: bool = False
     delimiter: str = ""
+    categories: frozenset[str] = frozenset()
 
 
 def read_sheet(path: Path, layout: Layout) -> Sheet:
@@ -44,7 +45,7 @@ def read_sheet(path: Path, layout: Layout) -> Sheet:
     if max(path.stat().st_size, len(data)) > MAX_BYTES:
         raise ValueError(TOO_LARGE)
     if data.startswith(b"PAR1"):
-        return Sheet(list(_parquet_rows(data)), has_names=True)
+        return _parquet_sheet(data)
     if data.startswith(b"PK\x03\x04"):
         return Sheet(_kept(_xlsx_rows(data, layout.sheet), layout))
     for magic, name in (
@@ -136,7 +137,7 @@ def _find_delimiter(text: str, layout: Layout) -> str:
     return best if merit(best) else "\t"
 
 
-def _parquet_rows(data: bytes) -> Iterator[Row]:
+def _parquet_sheet(data: bytes) -> Sheet:
     import pyarrow
     import pyarrow.parquet
 
@@ -148,9 +149,13 @@ def _parquet_rows(data: bytes) -> Iterator[Row]:
         columns = [column.cast(pyarrow.string()).fill_null("").to_pylist() for column in table.columns]
     except (pyarrow.ArrowException, OSError) as error:
         raise ValueError(f"is damaged, or is not a flat Parquet table ({error}).") from None
-    yield Row(0, [name.strip() for name in table.column_names])
-    for number, cells in enumerate(zip(*columns, strict=True), 1):
-        yield Row(number, [cell.strip() for cell in cells])
+    lines = chain([table.column_names], zip(*columns, strict=True))
+    rows = [Row(number, [cell.strip() for cell in cells]) for number, cells in enumerate(lines)]
+    declared = (table.schema.pandas_metadata or {}).get("columns", [])
+    categories = (
+        column["field_name"].strip() for column in declared if column["pandas_type"] == "categorical"
+    )
+    return Sheet(rows, has_names=True, categories=frozenset(categories))
 
 
 def _xlsx_rows(data: bytes, sheet: str | None) -> Iterator[Row]:

@@ -50,19 +50,21 @@ def _place(table: Table, name: str, cells: Any) -> str:
 
 def _find_decimal(table: Table, columns: dict[str, Any]) -> tuple[str, bool]:
     """The decimal mark, and whether the other mark groups thousands. 1,234 alone settles neither."""
-    votes, doubtful, mixed = {".": 0, ",": 0}, None, False
+    votes, doubtful, mixed = {".": 0, ",": 0}, {}, False
     for name, cells in columns.items():
         marked = cells[cells.str.contains("[.,]")]
         point, comma = (marked.str.fullmatch(number_pattern(mark, True)) for mark in ".,")
         votes["."] += (point & ~comma).sum()
         votes[","] += (comma & ~point).sum()
-        commas = marked.str.contains(",")
-        mixed |= bool(((point | comma) & commas & marked.str.contains(".", regex=False)).any())
-        if doubtful is None and (point & comma & commas).any():
-            doubtful = _place(table, name, marked[point & comma & commas])
-    decimal = "," if votes[","] > votes["."] else "."
-    if doubtful and decimal == "." and not mixed:
-        raise ValueError(
-            f"{doubtful} may have a decimal comma or group thousands. Give --decimal ',' or '.'."
-        )
+        has = {mark: marked.str.contains(mark, regex=False) for mark in ".,"}
+        mixed |= bool(((point | comma) & has[","] & has["."]).any())
+        for mark in ".,":
+            if mark not in doubtful and len(either := marked[point & comma & has[mark]]):
+                doubtful[mark] = _place(table, name, either)
+    decimal, doubt = "," if votes[","] > votes["."] else ".", doubtful.get(",")
+    # Semicolons usually go with decimal commas, so there 1.234 alone is as doubtful.
+    if table.delimiter == ";" and not votes["."]:
+        doubt = doubt or doubtful.get(".")
+    if doubt and decimal == "." and not mixed:
+        raise ValueError(f"{doubt} may have a decimal mark or group thousands. Give --decimal ',' or '.'.")
     return decimal, mixed

@@ -13,7 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from zmixfw.cli.features import CATEGORICAL, NUMERIC, Features
+from zmixfw.cli.features import Features
+from zmixfw.cli.roles import CATEGORICAL, NUMERIC
 from zmixfw.text import printable, spreadsheet_text
 
 NAMES_SHOWN = 25

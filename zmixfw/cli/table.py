@@ -23,6 +23,8 @@ class Table:
     has_header: bool
     notes: list[str]
     layout: Layout
+    delimiter: str
+    categories: frozenset[str]
 
     def find(self, column: str, option: str) -> str:
         """The column that a user means by a name, a number from 1, or "last"."""
@@ -81,15 +83,14 @@ def _table(path: Path, sheet: Sheet, layout: Layout, expected: set[str]) -> Tabl
     names = [names[place] or (f"column {n}" if has_header else str(n)) for n, place in enumerate(kept, 1)]
     for name in (name for name, count in Counter(names).items() if count > 1):
         raise ValueError(f"has more than one column named {name!r}. Rename one.")
-    return Table(
-        path, cells[kept].set_axis(names, axis=1), has_header, _notes(rows, start, has_header), layout
-    )
+    cells, notes = cells[kept].set_axis(names, axis=1), _notes(rows, start, has_header)
+    return Table(path, cells, has_header, notes, layout, sheet.delimiter, sheet.categories & set(names))
 
 
 def _notes(rows: list[Row], start: int, has_header: bool) -> list[str]:
     notes = [f"Skipped titles in rows {[row.number for row in rows[:start]]}."] if start else []
     if gaps := [row.number for row in rows[start + 1 :] if row.follows_gap]:
-        notes.append(f"Skipped empty rows above rows {gaps[:5]}{' and more' * (len(gaps) > 5)}.")
+        notes.append(f"Skipped the empty rows just above rows {gaps[:5]}{' and more' * (len(gaps) > 5)}.")
     return notes if has_header else [*notes, "There is no header, so columns go by number."]
 
 

@@ -35,6 +35,7 @@ class DaskSource:
             raise ValueError(
                 f"X must have two dimensions and a known number of columns; got shape {X.shape}."
             )
+        _check_order(X, y, weights)
         template = X._meta if is_frame(X) else np.empty((0, X.shape[1]), X.dtype)
         pieces, lengths = _pieces(X), _lengths(X)
         columns = [
@@ -100,6 +101,18 @@ def _call(wrapped: _Opaque, *values: Any) -> Any:
 def _partition(X: Any, y: Any, weights: Any) -> Partition | None:
     is_empty = not any(len(values) for values in (X, y, weights) if values is not None)
     return None if is_empty else checked_partition(X, y, weights)
+
+
+def _check_order(X: Any, *columns: Any) -> None:
+    """Rows are paired by place, and dask.dataframe.from_pandas sorts them by their index."""
+    indexes = (
+        values.index for values in columns if hasattr(values, "iloc") and not is_dask_collection(values)
+    )
+    if getattr(X, "known_divisions", False) and not all(index.is_monotonic_increasing for index in indexes):
+        raise ValueError(
+            "X is sorted by its index, but y or sample_weight is not, so their rows would not match. "
+            "Call their sort_index(), or make X with from_pandas(..., sort=False)."
+        )
 
 
 def _pieces(collection: Any) -> list[Any]:

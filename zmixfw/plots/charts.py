@@ -49,6 +49,10 @@ def plot_history(estimator: Any, *, ax: Axes | None = None) -> Axes:
     if 1 < len(estimator.history_) <= 8:
         ax.legend(fontsize="small")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    low, high = ax.get_ylim()
+    if high - low < 1:  # do not magnify rounding
+        ax.set_ylim(low - 0.5, high + 0.5)
+    ax.ticklabel_format(axis="y", useOffset=False)
     ax.set(xlabel="iteration", ylabel="objective", title="Training")
     return ax
 
