@@ -177,6 +177,9 @@ def test_a_missing_mark_is_a_label_unless_it_is_named(read):
 def test_parquet_categories_stay_categories(read):
     table = CLEAN.assign(grade=pd.Categorical([10, 30] * 20))
     assert read(table.to_parquet).roles["grade"] == "categorical"
+    assert_clean(
+        read(CLEAN.assign(tag=pd.Categorical(range(40)), id=pd.Categorical(CLEAN["kind"])).to_parquet)
+    )
 
 
 def test_a_guess_can_be_overruled(read):

@@ -26,9 +26,8 @@ class Features:
 
 def for_training(table: Table, wishes: Roles) -> Features:
     roles = given_roles(table, wishes)
-    roles = dict.fromkeys(table.categories, CATEGORICAL) | roles
     guessed = [name for name in table.cells if name not in roles]
-    roles |= {name: text_role(name, present(table, name)) for name in guessed}
+    roles |= {name: text_role(name, present(table, name), name in table.categories) for name in guessed}
     advice = "Mend it, or give --missing WORD, --categorical COLUMN or --drop COLUMN."
     numbers = read_numbers(table, [name for name, role in roles.items() if role == NUMERIC], advice)
     if _ends_in_totals(list(numbers.values())):

@@ -36,7 +36,7 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
-def text_role(name: str, cells: Any) -> str:
+def text_role(name: str, cells: Any, is_category: bool) -> str:
     words, n_levels = _words(name), cells.nunique()
     if n_levels < 2:
         return "constant" if n_levels else "empty"
@@ -44,10 +44,10 @@ def text_role(name: str, cells: Any) -> str:
         return "identifier"
     if cells.str.fullmatch(DATE).mean() > 0.9 or DATE_WORDS & {*words[:1], *words[-1:]}:
         return "date"
-    is_number = cells.str.fullmatch(NUMBER_LIKE)
+    is_number = cells.str.fullmatch(NUMBER_LIKE) & (not is_category)
     if is_number.mean() >= 0.5 or cells[is_number].nunique() > 20:
         return "identifier" if cells.str.fullmatch("0[0-9]{2,}").all() and n_levels == len(cells) else NUMERIC
-    if n_levels > 20 and cells.str.fullmatch(QUANTITY).mean() > 0.9:
+    if not is_category and n_levels > 20 and cells.str.fullmatch(QUANTITY).mean() > 0.9:
         return NUMERIC
     if TEXT_WORDS & set(words[-1:]) or (n_levels > 20 and cells.str.count(" ").mean() >= 3):
         return "free text"
