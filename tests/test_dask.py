@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster, wait
 from tests.helpers import Logistic, assert_same_model, mixed_table, three_classes, with_gaps
 from zmixfw import Mixture, MixtureClassifier
 from zmixfw.rows import cut
-from zmixfw.trainers import LambdaAveraging, Split
+from zmixfw.trainers import LambdaAveraging
 
 pytestmark = pytest.mark.xdist_group("dask")
 X, y = three_classes(1200)
@@ -71,7 +71,7 @@ def lazy(values):
     "options",
     [
         {"kernel": "full"},
-        {"kernel": "tied", "constraint": "shared", "trainer": Split(max_kernels=5, trainer="em")},
+        {"kernel": "tied", "constraint": "shared", "trainer": "split"},
         {"kernel": "diagonal", "constraint": "separate", "trainer": "hard"},
         {
             "kernel": "spherical",
@@ -105,9 +105,9 @@ def test_a_killed_worker_changes_nothing(client, persisted):
             os.kill(pid, 9)
             killed.append(address)
 
-    found = MixtureClassifier(**QUICK).fit(rows, lazy(y), callback=kill)
+    found = MixtureClassifier(4, random_state=0).fit(rows, lazy(y), callback=kill)
     assert killed[0] not in client.scheduler_info()["workers"]
-    assert_same_model(found.model_, MixtureClassifier(**QUICK).fit(X, y).model_, 1e-8)
+    assert_same_model(found.model_, MixtureClassifier(4, random_state=0).fit(X, y).model_, 1e-8)
 
 
 def test_frames_of_unknown_length_with_a_late_class_and_level(tmp_path):

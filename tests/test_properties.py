@@ -181,6 +181,15 @@ def test_numba_and_numpy_agree(kernel, monkeypatch):
     assert_same_model(larger_fit(kernel), expected, 1e-11)
 
 
+@pytest.mark.parametrize("n_terms", [32, 33, 35])
+def test_the_sparse_loop_gives_the_dense_product(n_terms):
+    loops, rng = pytest.importorskip("zmixfw.loops"), np.random.default_rng(0)
+    dense, terms = rng.random((9, 500)), rng.normal(size=(n_terms, 500))
+    sparse = dense * (dense < 0.05) * (np.arange(9) != 4)[:, None]
+    np.testing.assert_allclose(loops.sparse_product(sparse, terms, 562), sparse @ terms.T, atol=1e-14)
+    assert loops.sparse_product(dense, terms, 562) is None
+
+
 def test_the_model_is_immutable():
     model = larger_fit("diagonal")
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
