@@ -8,6 +8,7 @@ from zmixfw.domains import Positive, Real
 from zmixfw.kernels import Kernel
 
 FORMS = ["full", "tied", "diagonal", "spherical"]
+FAMILIES = [*FORMS, "student-t", "factor"]
 
 # Three two-class problems of Titsias and Likas: each class's centres, and the first class's share.
 PROBLEMS = {"A": ([1, 2.9], [3], 0.7), "B": ([1, 3], [3.8], 0.7), "C": ([2.3, 4, 7], [1.5, 7], 0.5)}
@@ -30,6 +31,12 @@ def bayes_error(name, X, y):
 def blobs(gap=6.0, seed=0):
     y = np.repeat([0, 1], 200)
     return np.random.default_rng(seed).normal(size=(400, 2)) + gap * y[:, None], y
+
+
+def groups(centres, n_rows, seed=0):
+    """Unit Gaussians of `n_rows` each, one after another."""
+    y = np.arange(len(centres)).repeat(n_rows)
+    return np.array(centres)[y] + np.random.default_rng(seed).normal(size=(len(y), len(centres[0]))), y
 
 
 def three_classes(n_rows=300, d=3, seed=0):

@@ -62,6 +62,12 @@ def test_clustering_with_parts_and_their_options(cli):
     assert rows(cli("predict m pets.csv").out)[0] == ["cluster"]
 
 
+def test_the_report_names_a_sentinel(cli):
+    TABLE.assign(y=TABLE["y"].mask(TABLE.index % 25 == 0, -9999), kind=LABELS).to_csv("old.csv", index=False)
+    assert "In y: the sentinel -9999 in 4% of cells" in cli("fit old.csv --label kind --out m").err
+    assert "sentinel -9999" in cli("show m").out
+
+
 def test_tuning(cli, tmp_path):
     cli("fit pets.csv --label kind --tune --out m")
     assert "weight" in cli("show m --plot m.svg").out

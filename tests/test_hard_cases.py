@@ -9,6 +9,7 @@ from scipy import optimize, stats
 from threadpoolctl import threadpool_limits
 
 from tests.helpers import (
+    FAMILIES,
     FORMS,
     agreement,
     assert_never_falls,
@@ -21,8 +22,6 @@ from zmixfw import Mixture, MixtureClassifier, MixtureModel
 from zmixfw.constraints import FixedZ
 from zmixfw.engine.loop import has_converged
 from zmixfw.kernels import DiagonalGaussian, FullGaussian
-
-FAMILIES = [*FORMS, "student-t", "factor"]
 
 
 def cluster(X, n_kernels=2, seed=0, **options):
@@ -197,7 +196,7 @@ def test_a_constant_column_does_not_decide(form, value):
     usual, odd = (fitted.predict_proba(np.column_stack([X, np.full(250, cell)])) for cell in (value, 1e9))
     np.testing.assert_array_equal(odd, usual)
     if form in ("full", "tied", "diagonal"):
-        kernel = fitted.model_.kernel.replace(prior_scale=None, constant_columns=())
+        kernel = fitted.model_.kernel.replace(prior_scale=None, steps=None, constant_columns=())
         without = MixtureClassifier(2, kernel=kernel, constraint="separate").fit(X, y)
         np.testing.assert_allclose(usual, without.predict_proba(X), atol=1e-6)
 

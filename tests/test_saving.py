@@ -115,7 +115,7 @@ def declaring(shape):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda document, put: document.update(version=2), "format version 2.*newer"),
+        (lambda document, put: document.update(version=3), "format version 3.*newer"),
         (lambda document, put: document["content"].update(name="os.system"), "inconsistent"),
         (lambda document, put: put("means", npy(np.zeros((3, 3)))), "shape"),
         (
@@ -150,6 +150,35 @@ def test_a_compression_bomb_is_refused(path):
         archive.writestr("model.json", " " * 10**7)
     with pytest.raises(ValueError, match="declares 10000000"):
         load(path)
+
+
+VERSION_1 = Path(__file__).parent / "saved" / "1"
+OUTPUTS = json.loads((VERSION_1 / "outputs.json").read_text())
+ROWS = pd.read_csv(VERSION_1 / "rows.csv")
+
+
+def rows_for(fitted):
+    return ROWS[fitted.columns_.names] if fitted.columns_.from_frame else ROWS.iloc[:, :4].to_numpy()
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_a_version_1_file_predicts_as_it_did(name, path):
+    save(fitted := load(VERSION_1 / f"{name}.zmix"), path)
+    for own in (fitted, load(path)):
+        for method, expected in list(OUTPUTS[name].items())[:2]:
+            np.testing.assert_allclose(
+                getattr(own, method)(rows_for(own)[:8]), expected, rtol=1e-9, atol=1e-9
+            )
+
+
+@pytest.mark.parametrize("name", [name for name in OUTPUTS if name != "tuned"])
+def test_a_version_1_file_goes_on(name):
+    fitted = load(VERSION_1 / f"{name}.zmix")
+    data = rows_for(fitted), ROWS["kind"]
+    before = fitted.predict(data[0])
+    fitted.resume(*data) if name == "checkpoint" else fitted.partial_fit(*data)
+    assert fitted.converged_ == (name == "checkpoint")
+    assert np.mean(fitted.predict(data[0]) == before) > 0.9
 
 
 def test_version_1_files_open():

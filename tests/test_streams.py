@@ -5,13 +5,22 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_iris
+from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
-from tests.helpers import Logistic, assert_same_model, three_classes, with_gaps
+from tests.helpers import (
+    Logistic,
+    assert_same_model,
+    gaussian_log_densities,
+    groups,
+    three_classes,
+    with_gaps,
+)
 from zmixfw import Mixture, MixtureClassifier, load, save
 from zmixfw.engine.stepwise import FORGETTING
 from zmixfw.kernels import FactorAnalyser, FullGaussian
-from zmixfw.trainers import LambdaAveraging
+from zmixfw.trainers import LambdaAveraging, Split
 
 X, y = three_classes(9000)
 
@@ -135,8 +144,65 @@ def test_a_saved_stream_holds_no_rows(tmp_path):
     fitted = stream(MixtureClassifier(3, random_state=0), X[y < 2][:200], y[y < 2][:200])
     save(fitted, tmp_path / "model")
     assert X[y < 2][7, 0].tobytes() not in (tmp_path / "model").read_bytes()
-    with pytest.raises(ValueError, match="class 2 had no rows"):
-        load(tmp_path / "model").partial_fit(X[:50], y[:50])
+    going_on, batch = load(tmp_path / "model").partial_fit(X[:600], y[:600]), MixtureClassifier(3).fit(X, y)
+    assert going_on.predict(X[y == 2]).mean() > 1.4  # class 2 had no rows when the stream was saved
+    assert going_on.score(X, y) > batch.score(X, y) - 0.1
+
+
+def in_batches(estimator, rows, size=500):
+    for start in range(0, len(rows), size):
+        estimator.partial_fit(rows[start : start + size])
+    return estimator
+
+
+@pytest.mark.parametrize(
+    ("kernel", "count", "n_rows", "d"),
+    [("full", 3, 1000, 2), ("full", 3, 6000, 2), ("diagonal", 5, 2200, 8), ("student-t", 2, 5000, 3)],
+)
+def test_a_stream_takes_a_late_cluster(kernel, count, n_rows, d):
+    rows, truth = groups(7 * np.arange(count)[:, None] * np.eye(d)[-1], n_rows, seed=d)
+    fitted = in_batches(Mixture(count, kernel=kernel, random_state=d), rows)
+    assert adjusted_rand_score(truth, fitted.predict(rows)) > 0.95
+    np.testing.assert_allclose(fitted.model_.weights, 1 / count, atol=0.03)
+
+
+def test_a_late_cluster_may_trickle_in_after_a_save(tmp_path):
+    rows, truth = groups([[0, 0], [7, 0], [0, 9]], 3000)
+    save(Mixture(3, tol=1e-4, random_state=0).fit(rows[:6000]), tmp_path / "model")
+    later = np.random.default_rng(0).permutation(6300)
+    fitted = in_batches(load(tmp_path / "model"), rows[later], size=100)
+    assert adjusted_rand_score(truth, fitted.predict(rows)) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stream_of_iris_recovers_from_a_wild_row(seed):
+    rows, labels = load_iris(return_X_y=True)
+    order = np.random.default_rng(seed).permutation(150)
+    spoilt = np.where(np.arange(150)[:, None] == 45 * seed, 1e9, rows[order])
+    assert stream(MixtureClassifier(random_state=seed), spoilt, labels[order], 30).score(rows, labels) > 0.95
+
+
+def test_a_wild_row_after_the_warm_up_changes_no_kernel():
+    hit, spared = (Mixture(2, random_state=0).partial_fit(X[:5000]) for _ in "ab")
+    hit.partial_fit(np.vstack([X[5000:5500], [1e9, 0, 0]]))
+    assert_same_model(hit.model_, spared.partial_fit(X[5000:5500]).model_)
+
+
+@pytest.mark.parametrize(
+    "composite", [LambdaAveraging(lams=[0.5], trainer="hard"), Split(max_kernels=4, trainer="hard")], ids=str
+)
+def test_a_stream_goes_on_with_the_inner_trainers_assignments(composite):
+    found, expected = (
+        MixtureClassifier(4, constraint="aprbf", trainer=own, random_state=0).fit(X[:5000], y[:5000])
+        for own in (composite, "hard")
+    )
+    for fitted in (found, expected):
+        before = fitted.model_
+        r = fitted.r_ * before.weights
+        joint = gaussian_log_densities(before.params, X[5000:5200]) + np.log(r + 1e-300).T[y[5000:5200]]
+        prior = before.kernel.log_prior(before.params).sum()
+        fitted.partial_fit(X[5000:5200], y[5000:5200])
+        assert fitted.history_[0][0] == pytest.approx(joint.max(axis=1).sum() + prior)
 
 
 @pytest.mark.parametrize(

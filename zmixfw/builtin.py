@@ -16,6 +16,7 @@ def zmixfw_kernels() -> dict[str, type[kernels.Kernel]]:
         "factor": kernels.FactorAnalyser,
         "categorical": kernels.Categorical,
         "product": kernels.Product,
+        "screened": kernels.Screened,
     }
 
 

@@ -49,7 +49,18 @@ fits = {
 for name, fitted in fits.items():
     save(fitted, folder / f"{name}.zmix")
 save(fits["full"].model_, folder / "bare.zmix")
-run(["fit", str(folder / "rows.csv"), "--label", "kind", "--missing", "gone", "--out", str(folder / "cli.zmix")])
+run(
+    [
+        "fit",
+        str(folder / "rows.csv"),
+        "--label",
+        "kind",
+        "--missing",
+        "gone",
+        "--out",
+        str(folder / "cli.zmix"),
+    ]
+)
 outputs = {}
 for name in [*fits, "cli"]:
     fitted = load(folder / f"{name}.zmix")

@@ -57,6 +57,7 @@ def fit(path: Path, out: Path, layout: Layout, roles: Roles, recipe: Recipe, as_
     used = output.report(features)
     output.note("Fitting…")
     estimator.set_params(verbose=int(sys.stderr.isatty())).fit(features.X, features.y).set_params(verbose=0)
+    output.report_findings(estimator.findings_)
     estimator.table_ = {"roles": features.roles, "missing": list(layout.missing)}
     save(estimator, out)
     if as_json:
@@ -174,6 +175,7 @@ def _description(estimator: Any) -> dict[str, Any]:
         "features": columns.names,
         "levels": {columns.names[place]: levels for place, levels in columns.levels.items()},
         "classes": getattr(estimator, "classes_", None),
+        "findings": {name: str(finding) for name, finding in estimator.findings_.items()},
     }
     if isinstance(estimator, MixtureClassifierCV):
         return {**common, "candidates": estimator.cv_results_}
@@ -199,6 +201,8 @@ def show(model: Path, plot: Path | None, as_json: bool) -> None:
         return
     output.say(f"{model} holds {_headline(estimator)}: {description['estimator']}")
     output.say(f"Features: {', '.join(map(str, description['features']))}")
+    for name, finding in description["findings"].items():
+        output.say(f"  {name}: {finding}")
     if not is_tuned:
         output.say(
             f"Iterations: {estimator.n_iter_}, {'converged' if estimator.converged_ else 'not converged'}"

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from rich.text import Text
 
 from zmixfw.cli.features import Features
 from zmixfw.cli.roles import CATEGORICAL, NUMERIC
+from zmixfw.findings import Finding
 from zmixfw.text import printable, spreadsheet_text
 
 NAMES_SHOWN = 25
@@ -53,6 +54,16 @@ def print_table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console(width=100_000).print(table)  # a narrow terminal must wrap figures, never cut them
+
+
+def report_findings(findings: Mapping[Any, Finding]) -> None:
+    """Say which cells were set aside, and sum up the columns that are only rounded."""
+    for name, finding in findings.items():
+        if finding.sets_cells_aside:
+            note(f"  In {name}: {finding}.")
+    if rounded := [f"{name} ({own.step:.4g})" for name, own in findings.items() if not own.sets_cells_aside]:
+        more = f" and {len(rounded) - NAMES_SHOWN} more" if len(rounded) > NAMES_SHOWN else ""
+        note(f"  Rounded to steps: {', '.join(rounded[:NAMES_SHOWN])}{more}")
 
 
 def report(features: Features) -> dict[str, Any]:

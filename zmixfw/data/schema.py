@@ -13,16 +13,20 @@ from zmixfw.arrays import Array
 from zmixfw.data.columns import MAX_LEVELS, Columns, Levels, find_levels, merge_levels
 from zmixfw.data.source import Partition, Source, is_frame
 from zmixfw.rows import Batch, cut
-from zmixfw.survey import check_finite
+from zmixfw.sketch import check_finite
 
 
 @attrs.frozen(eq=False)
 class Schema:
-    """`unlabeled` is the label that marks a row of unknown class, or None."""
+    """`unlabeled` is the label that marks a row of unknown class, or None.
+
+    `weighed` is the number of training rows that have any weight, and the sum of the weights as given.
+    """
 
     columns: Columns
     classes: Array
     unlabeled: Any = None
+    weighed: tuple[float, ...] = (0.0, 0.0)
 
     @classmethod
     def discover(cls, source: Source, unlabeled: Any = None, classes: Any = None) -> "Schema":
@@ -44,7 +48,7 @@ class Schema:
         if classes.dtype == object and not isinstance(classes[0], str):
             classes = np.array(classes.tolist())
         check_classification_targets(np.repeat(classes, 2))
-        return cls(columns, classes, unlabeled)
+        return cls(columns, classes, unlabeled, (float(found.n_rows), float(found.weight)))
 
     def labels(self, y: Array, counted: Any = True) -> Array:
         """Class numbers, with -1 for unlabelled rows and for rows that are not `counted`."""
@@ -61,8 +65,13 @@ class Schema:
         labels[known] = places
         return labels
 
+    def weights(self, given: Any) -> Array | None:
+        """Training weights, in rows."""
+        weights = check_weights(given)
+        return None if weights is None else weights * rows_for_each_weight(*self.weighed)
+
     def batches(self, part: Partition) -> Iterator[Batch]:
-        weights = check_weights(part.weights)
+        weights = self.weights(part.weights)
         if part.y is None:
             labels = np.zeros(len(part.X), np.int16)
         else:
@@ -74,6 +83,11 @@ class Schema:
         matrix = self.columns.encode(X)
         check_finite(matrix, self.columns.names)
         return matrix
+
+
+def rows_for_each_weight(n_rows: float, weight: float) -> float:
+    """Weights with a mean below 1 cannot count rows. They are shares, and are scaled to a mean of 1."""
+    return n_rows / weight if 0 < weight < n_rows else 1.0
 
 
 def check_weights(weights: Any) -> Array | None:
@@ -89,6 +103,7 @@ class _Findings(NamedTuple):
     levels: Levels
     classes: Array
     weight: float
+    n_rows: int
 
     @classmethod
     def of(cls, part: Partition, unlabeled: Any) -> "_Findings":
@@ -98,11 +113,17 @@ class _Findings(NamedTuple):
         else:
             classes = _distinct(y[~is_marker(y, unlabeled) & (True if weights is None else weights > 0)])
         levels = find_levels(part.X if weights is None or not is_frame(part.X) else part.X.iloc[weights > 0])
-        return cls(levels, classes, len(part.X) if weights is None else weights.sum())
+        sizes = (len(part.X),) * 2 if weights is None else (weights.sum(), int(np.count_nonzero(weights)))
+        return cls(levels, classes, *sizes)
 
     def merge(self, other: "_Findings") -> "_Findings":
         classes = _distinct(np.concatenate([self.classes, other.classes]))
-        return _Findings(merge_levels(self.levels, other.levels), classes, self.weight + other.weight)
+        return _Findings(
+            merge_levels(self.levels, other.levels),
+            classes,
+            self.weight + other.weight,
+            self.n_rows + other.n_rows,
+        )
 
 
 def _is_absent(y: Array) -> Array:

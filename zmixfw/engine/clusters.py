@@ -113,30 +113,17 @@ def masked_centres(points: Array, survey: Survey, mask: Array, rng: np.random.Ge
     return centres
 
 
-def rough_groups(points: Array, survey: Survey, n_kernels: int) -> Array:
-    """A clustering (s,) from which priors take their scale.
+def rough_groups(points: Array, survey: Survey, n_groups: int) -> Array:
+    """A clustering (s,) within classes, from which priors take their scale.
 
-    It uses no seed of the user's, so the objective depends on the data and the options alone.
+    It uses neither the user's seed nor the number of kernels, so fits of all sizes share one objective.
     """
-    rng = np.random.default_rng(0)
-
-    def cluster(rows: Any, count: int) -> tuple[Array, float]:
-        own, weights = points[rows], survey.weights[rows]
-        count = min(count, max(len(own) // ROWS_PER_GROUP, 1))
-        centres = k_means(own, weights, count, rng, rough=True)
-        groups = closeness(centres, own).argmax(axis=1)
-        return groups, float(weights @ ((own - centres[groups]) ** 2).sum(axis=1))
-
-    labels = np.unique(survey.labels)
-    share = -(-n_kernels // max((labels >= 0).sum(), 1))
-    groups, spread = np.empty(len(points), dtype=int), 0.0
+    rng, labels = np.random.default_rng(0), np.unique(survey.labels)
+    share = -(-n_groups // max((labels >= 0).sum(), 1))
+    groups = np.empty(len(points), dtype=int)
     for place, label in enumerate(labels):
-        own, inertia = cluster(survey.labels == label, share if label >= 0 else n_kernels)
-        groups[survey.labels == label] = own + place * n_kernels
-        spread += inertia
-    # Groups within classes suit a classifier, unless far-apart clusters cut across the classes.
-    if len(labels) > 1 and share < 8:
-        pooled, inertia = cluster(slice(None), n_kernels)
-        if 10 * inertia < spread:
-            return pooled
+        rows = survey.labels == label
+        count = min(share if label >= 0 else n_groups, max(rows.sum() // ROWS_PER_GROUP, 1))
+        centres = k_means(points[rows], survey.weights[rows], count, rng, rough=True)
+        groups[rows] = closeness(centres, points[rows]).argmax(axis=1) + place * n_groups
     return groups

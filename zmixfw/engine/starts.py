@@ -5,6 +5,7 @@ A start is a set of responsibilities for the survey's rows, so it serves any ker
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from operator import add
 
 import attrs
@@ -14,6 +15,7 @@ from zmixfw.arrays import Array
 from zmixfw.constraints.base import starting_r
 from zmixfw.engine.clusters import closeness, draw, first_least, masked_centres, rows_for, squared_distances
 from zmixfw.engine.loop import Step, run
+from zmixfw.engine.moves import moves, with_worst_rows
 from zmixfw.engine.problem import Point, Problem, State
 from zmixfw.model import MixtureModel
 from zmixfw.rows import Batch, Rows
@@ -23,6 +25,8 @@ from zmixfw.survey import Survey
 # Each round gives the surviving starts this many more steps, then keeps the better half.
 TRIAL_ROUNDS = (4, 6)
 TRIAL_TOL = 1e-3
+MOVES_TRIED = 2  # in a row without gain, before the search ends
+MAX_MOVES = 12
 PEAK_CANDIDATES = 256
 
 
@@ -119,7 +123,13 @@ def choose_start(problem: Problem, step: Step) -> Point:
         if signature not in seen:
             seen.add(signature)
             points.append(_point_from(problem, (resp * survey.weights).T, r))
-    return points[0] if len(points) == 1 else _best_after_trials(problem, step, points)
+    if is_forced or problem.n_init == 1:
+        return points[0]
+    best = _best_after_trials(_trial(problem, survey), step, points)
+    if problem.init != "auto":
+        return best.point
+    wider = with_worst_rows(survey, problem.model(best.point))
+    return _after_moves(_trial(problem, wider), step, best.point, r)
 
 
 def _point_from(problem: Problem, resp: Array, r: Array) -> Point:
@@ -133,25 +143,49 @@ def _point_from(problem: Problem, resp: Array, r: Array) -> Point:
     return Point(params, problem.constraint.update(even, counts * (r > 0)), r)
 
 
-def _best_after_trials(problem: Problem, step: Step, points: list[Point]) -> Point:
-    survey = problem.survey.sample()
-    trial = problem.replace(rows=survey.rows, survey=survey, tol=TRIAL_TOL, journal=None)
+def _trial(problem: Problem, survey: Survey) -> Problem:
+    sample = survey.sample()
+    max_iter = min(TRIAL_ROUNDS[-1], problem.max_iter)
+    return problem.replace(rows=sample.rows, survey=sample, tol=TRIAL_TOL, max_iter=max_iter, journal=None)
+
+
+def _best_after_trials(trial: Problem, step: Step, points: list[Point]) -> State:
     for steps in TRIAL_ROUNDS:
-        short = trial.replace(max_iter=min(steps, problem.max_iter))
+        short = trial.replace(max_iter=min(steps, trial.max_iter))
         states = [run(short, step, point).state for point in points]
-        losses = np.array([-_merit(trial, state) for state in states]) / survey.weights.sum()
-        order = np.argsort((losses - losses.min()).round(7), kind="stable")
-        points = [states[i].point for i in order[: -(-len(order) // 2)]]
+        is_sound, merits = np.transpose([_standing(trial, state) for state in states])
+        losses = (merits.max() - merits) / trial.survey.weights.sum()
+        states = [states[i] for i in np.lexsort((losses.round(7), -is_sound))[: -(-len(states) // 2)]]
+        points = [state.point for state in states]
         if len(points) == 1:
             break
-    return points[0]
+    return states[0]
 
 
-def _merit(problem: Problem, state: State) -> float:
-    if len(problem.classes) == 1:
-        return state.objective
+def _after_moves(trial: Problem, step: Step, point: Point, r: Array) -> Point:
+    """Take split-and-merge moves for as long as a short run from one ends higher."""
+    embedded, best = trial.kernel.embed(trial.survey), trial.expect(point)
+    is_sound, merit = _standing(trial, best)
+    for _ in range(MAX_MOVES):
+        for resp in islice(moves(trial, best.point, r, embedded), MOVES_TRIED):
+            state = run(trial, step, _point_from(trial, resp, r)).state
+            if (standing := _standing(trial, state)) > (is_sound, merit + 1 + TRIAL_TOL * resp.sum()):
+                best, (is_sound, merit) = state, standing
+                break
+        else:
+            break
+    return best.point
+
+
+def _standing(trial: Problem, state: State) -> tuple[bool, float]:
+    """Whether a start has no collapsed kernel, and its merit. Larger is better."""
+    survey, model = trial.survey, trial.model(state.point)
+    rows = model.kernel_posterior(survey.X, survey.labels).sum(axis=0)
+    is_sound = not (trial.kernel.collapsed(model.params, rows) & (rows > 0.5)).any()
+    if len(trial.classes) == 1:
+        return is_sound, state.objective
     # The objective settles the choice between starts that classify equally well.
-    return discrimination(problem.rows, problem.model(state.point)) + 1e-3 * state.objective
+    return is_sound, discrimination(trial.rows, model) + 1e-3 * state.objective
 
 
 def discrimination(rows: Rows, model: MixtureModel) -> float:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from zmixfw.arrays import Array, add, per_kernel
+from zmixfw.arrays import Array, add, normalise, per_kernel
 from zmixfw.engine.problem import Problem, State
 
-# A batch that adds a share s to a class's rows takes a step of about 4s. So the statistics mostly stand
-# for the latest quarter of the stream, whatever the size of its batches.
+# A batch that adds a share s to a kernel's rows takes a step of about 4s. So the statistics mostly stand
+# for the latest quarter of its rows, whatever the size of the batches.
 FORGETTING = 4
 
 
@@ -15,16 +15,17 @@ def absorb(problem: Problem, state: State, totals: Array) -> State:
 
     The result's objective is that of this batch alone, before the step.
     """
-    batch = problem.expect(state.point)
-    seen, added = (own[:-1] + own[-1] * problem.class_prior for own in (totals, problem.survey.totals))
-    # Each class forgets at its own pace, so one that is absent from a batch loses nothing.
+    batch, nothing = problem.expect(state.point), np.zeros_like(state.counts)
+    counts = normalise(state.counts, 0, nothing) * (totals[:-1] + totals[-1] * problem.class_prior)
+    labelled = normalise(state.labelled_counts, 0, nothing) * totals[:-1]
+    # Each kernel forgets at its own pace, so a cluster or class that is absent from a batch loses nothing.
+    seen, added = counts.sum(axis=1), batch.counts.sum(axis=1)
     kept = np.divide(seen, seen + added, out=np.ones_like(seen), where=added > 0) ** FORGETTING
-    sizes = state.counts.sum(axis=1)
-    kernel_kept = np.divide(state.counts @ kept, sizes, out=np.zeros_like(sizes), where=sizes > 0)
-    earlier = {name: per_kernel(kernel_kept, sums) * sums for name, sums in state.statistics.items()}
-    statistics = add(earlier, batch.statistics)
-    counts = kept * state.counts + batch.counts, kept * state.labelled_counts + batch.labelled_counts
-    point = problem.maximise(State(state.point, batch.objective, statistics, *counts))
+    statistics = add(
+        {name: per_kernel(kept, sums) * sums for name, sums in state.statistics.items()}, batch.statistics
+    )
+    sums = counts + batch.counts, labelled + batch.labelled_counts
+    point = problem.maximise(State(state.point, batch.objective, statistics, *sums))
     return State(
-        point, batch.objective, problem.solver.carry(statistics, state.point.params, point.params), *counts
+        point, batch.objective, problem.solver.carry(statistics, state.point.params, point.params), *sums
     )

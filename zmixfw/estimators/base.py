@@ -15,7 +15,8 @@ from zmixfw.data.schema import Schema
 from zmixfw.data.source import Encode, Partition, Source, open_source
 from zmixfw.registry import KINDS, RUN_TIME, get_registry, register
 from zmixfw.rows import Rows
-from zmixfw.survey import Sketch, Survey, sketch
+from zmixfw.sketch import Sketch, sketch
+from zmixfw.survey import Survey
 from zmixfw.threads import hold_blas
 
 
@@ -88,7 +89,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _survey(self, source: Source, encode: Encode | None = None) -> Survey:
         rows = source.rows(encode or self._schema.batches)
-        return self._survey_of(sketch(rows, len(self._schema.classes)), rows)
+        return self._survey_of(sketch(rows, len(self._schema.classes)).looked_over(rows), rows)
 
     def _survey_of(self, found: Sketch, rows: Rows) -> Survey:
         return found.survey(rows, self._schema.columns.names, self._schema.columns.n_levels)

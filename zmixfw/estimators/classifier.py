@@ -50,6 +50,7 @@ class MixtureClassifier(Labelled, OnlineEstimator):
         history_: For each run behind the model, the objective at its start and after each iteration.
         n_iter_: The iterations of all those runs.
         converged_: Whether training converged.
+        findings_: By column name, the steps, spikes, sentinels and wild cells that were allowed for.
         n_kernels_: The M that was asked for or implied. Some trainers return more kernels.
 
     Example:
@@ -111,7 +112,10 @@ class MixtureClassifier(Labelled, OnlineEstimator):
         self, survey: Survey, train: Callable[[int], tuple[Problem, Fit]]
     ) -> tuple[Problem, Fit]:
         labelled = survey.totals[:-1]
-        return train(len(labelled) * int(np.clip(labelled.mean() // (3 * len(survey.names) + 30), 1, 5)))
+        return train(
+            len(labelled)
+            * int(np.clip((labelled.mean() + 1e-6) // (3 * (survey.low < survey.high).sum() + 30), 1, 5))
+        )
 
     def _publish(self, problem: Problem, fit: Fit) -> None:
         super()._publish(problem, fit)

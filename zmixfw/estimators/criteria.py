@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.data.schema import Schema, check_weights
+from zmixfw.data.schema import Schema, check_weights, rows_for_each_weight
 from zmixfw.data.source import Partition, Source
 from zmixfw.model import MixtureModel
 
 
 class Totals(NamedTuple):
-    """Minus the weighted log-likelihood, and the sum of the weights."""
+    """Minus the weighted log-likelihood, the sum of the weights, and the rows that have any."""
 
     loss: float
     weight: float
+    n_rows: int
 
     @classmethod
     def of(
@@ -26,11 +27,13 @@ class Totals(NamedTuple):
         if entropy:
             terms += np.log(model.kernel_posterior(X, labels).max(axis=1))
         if weights is None:
-            return cls(-float(terms.sum()), len(X))
-        return cls(-float(terms[weights > 0] @ weights[weights > 0]), float(weights.sum()))
+            return cls(-float(terms.sum()), len(X), len(X))
+        return cls(
+            -float(terms[weights > 0] @ weights[weights > 0]), float(weights.sum()), int((weights > 0).sum())
+        )
 
     def merge(self, other: "Totals") -> "Totals":
-        return Totals(self.loss + other.loss, self.weight + other.weight)
+        return Totals(self.loss + other.loss, self.weight + other.weight, self.n_rows + other.n_rows)
 
     def bic(self, n_parameters: int) -> float:
         return 2 * self.loss + n_parameters * math.log(self.weight)
@@ -47,7 +50,8 @@ def of_source(
     totals = source.reduce(total, Totals.merge)
     if not totals.weight:
         raise ValueError("Every sample_weight is zero. At least one must be positive.")
-    return totals
+    factor = rows_for_each_weight(totals.n_rows, totals.weight)
+    return Totals(factor * totals.loss, factor * totals.weight, totals.n_rows)
 
 
 def n_parameters(model: MixtureModel, frozen: Collection[str], totals: Array) -> int:

@@ -11,6 +11,7 @@ from zmixfw.data.source import Partition, is_frame
 from zmixfw.estimators import criteria
 from zmixfw.estimators.base import Estimator
 from zmixfw.estimators.records import Training
+from zmixfw.findings import Finding, blanked, without_absurd_cells
 from zmixfw.model import MixtureModel
 from zmixfw.part import check_number
 
@@ -21,14 +22,25 @@ class ModelEstimator(Estimator):
     _training: Training
 
     def _posterior(self, method: Callable[..., Array]) -> Callable[..., Array]:
-        """A method of the model, made blind to columns that were constant in training."""
-        check = self._value_check()
-        model, low, constant = self.model_, self._training.low, self._training.low == self._training.high
+        """A method of the model, made blind to absurd cells and to columns that were constant in training."""
+        check, model, training = self._value_check(), self.model_, self._training
+        low, constant, plain_range = training.low, training.low == training.high, training.plain_range
+        spiky = {column: own for column, own in training.findings.items() if own.spikes}
 
         def blind(X: Array, *labels: Array | None) -> Array:
-            return method(model, np.where(constant, low, check(X)) if constant.any() else check(X), *labels)
+            X = np.where(constant, low, check(X)) if constant.any() else check(X)
+            plain = blanked(X, spiky) if spiky else X
+            if (sensible := without_absurd_cells(plain, plain_range)) is not plain:
+                X = np.where(np.isnan(sensible) & ~np.isnan(plain), np.nan, X)
+            return method(model, X, *labels)
 
         return blind
+
+    @property
+    def findings_(self) -> dict[Any, Finding]:
+        """By column name, the steps, spikes, sentinels and wild cells that training found and allowed for."""
+        check_is_fitted(self)
+        return {self._schema.columns.names[c]: finding for c, finding in self._training.findings.items()}
 
     def _value_check(self) -> Callable[[Array], Array]:
         check_is_fitted(self)

@@ -102,15 +102,18 @@ class Mixture(DensityMixin, OnlineEstimator):  # type: ignore[misc]
         if self.n_kernels is None:
             return train(1)
         table: list[tuple[int, float, int, float]] = []
+        best_count = 1
         for count in range(1, min(self.max_kernels, len(survey.X)) + 1):
             problem, fit = train(count)
             model = fit.model(problem)
             totals = _totals(model, survey)
             size = n_parameters(model, problem.frozen, survey.totals)
             table.append((count, -totals.loss, size, totals.bic(size)))
-            best_count = min(table, key=lambda row: row[-1])[0]
-            if best_count == count:
-                best = problem, fit
+            # With an empty kernel, this is a smaller count again, whatever rounding says.
+            if count == 1 or (
+                table[-1][-1] < table[best_count - 1][-1] and model.weights.min() * totals.weight > 0.5
+            ):
+                best, best_count = (problem, fit), count
             elif count - best_count >= PATIENCE:
                 break
         names = "n_kernels", "log_likelihood", "n_parameters", "bic"

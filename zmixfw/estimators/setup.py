@@ -9,10 +9,13 @@ from zmixfw.data.columns import Columns
 from zmixfw.domains import Domain
 from zmixfw.engine.clusters import rough_groups
 from zmixfw.engine.starts import KINDS
+from zmixfw.findings import Finding, blanked
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.product import Product
+from zmixfw.kernels.screened import SPIKES, Screened
 from zmixfw.model import MixtureModel
-from zmixfw.survey import SAMPLE_ROWS, Survey
+from zmixfw.sketch import SAMPLE_ROWS
+from zmixfw.survey import Survey
 
 MAX_KERNELS = SAMPLE_ROWS // 2
 
@@ -21,11 +24,26 @@ def kernel_for(kernel: Kernel, columns: Columns) -> Kernel:
     return Product(rest=kernel) if columns.levels and not kernel.allows_categories else kernel
 
 
+def findings_for(kernel: Kernel, survey: Survey) -> dict[int, Finding]:
+    """What the survey found, in the columns where the family wants it."""
+    wanted = kernel.screens(survey)
+    return {column: finding for column, finding in survey.findings.items() if wanted[column]}
+
+
+def plain_range(kernel: Kernel, survey: Survey) -> Array:
+    """Each screened column's range (2, d) without the cells that are set aside. NaN for other columns."""
+    X = blanked(np.vstack([survey.low, survey.high, survey.X]), survey.findings)
+    return np.where(kernel.screens(survey), [np.fmin.reduce(X), np.fmax.reduce(X)], np.nan)
+
+
 def bind(kernel: Kernel, survey: Survey, n_kernels: int) -> Kernel:
     if n_kernels > MAX_KERNELS:
         raise ValueError(f"n_kernels is {n_kernels}, and the limit is {MAX_KERNELS}.")
     kernel.check_data(survey, n_kernels)
-    bound = kernel.bind(survey, rough_groups(kernel.embed(survey), survey, n_kernels))
+    n_groups = kernel.prior_clusters
+    if aside := {c: own for c, own in findings_for(kernel, survey).items() if own.sets_cells_aside}:
+        kernel = Screened(family=kernel, findings=aside)
+    bound = kernel.bind(survey, rough_groups(kernel.embed(survey), survey, n_groups))
     for name in (name for name, domain in bound.domains().items() if not isinstance(domain, Domain)):
         raise ValueError(f"{type(kernel).__name__}.domains must give {name!r} an instance, such as Real().")
     return bound
@@ -34,6 +52,27 @@ def bind(kernel: Kernel, survey: Survey, n_kernels: int) -> Kernel:
 def check_init(init: Any) -> None:
     if not (isinstance(init, MixtureModel) or (isinstance(init, str) and init in ("auto", *KINDS))):
         raise ValueError(f"init must be a MixtureModel or one of {['auto', *KINDS]}; got {init!r}.")
+
+
+def adopted(start: MixtureModel, kernel: Kernel, survey: Survey) -> MixtureModel:
+    """A start that was made without this data's spikes gets their overall rates."""
+    old, new = (
+        {c: list(own.spikes) for c, own in k.findings.items() if own.spikes}
+        if isinstance(k, Screened)
+        else {}
+        for k in (start.kernel, kernel)
+    )
+    if old == new:
+        return start
+    params = {name: values for name, values in start.params.items() if not (old and name == SPIKES)}
+    if new:
+        params[SPIKES] = kernel.init(survey.X, survey.weights[:, None])[SPIKES].repeat(
+            start.n_kernels, axis=0
+        )
+    try:
+        return MixtureModel(kernel, params, start.weights, start.class_prior, start.z, start.parents)
+    except ValueError as error:
+        raise ValueError(f"The starting model does not fit the kernel option: {error}") from None
 
 
 def check_start(start: MixtureModel, kernel: Kernel, survey: Survey, n_kernels: int) -> None:

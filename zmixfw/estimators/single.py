@@ -25,6 +25,7 @@ from zmixfw.estimators import setup
 from zmixfw.estimators.fitted import ModelEstimator
 from zmixfw.estimators.progress import FitStopped, Progress, Reporter
 from zmixfw.estimators.records import Attempt, Training
+from zmixfw.estimators.streams import warm_start
 from zmixfw.kernels.base import Kernel
 from zmixfw.model import MixtureModel
 from zmixfw.part import check_number
@@ -79,7 +80,8 @@ class SingleModelEstimator(ModelEstimator):
         Args:
             X: (n, d), an array, data frame, memory map or Dask collection. NaN is a missing cell.
             y: (n,), the labels. `Mixture` ignores them.
-            sample_weight: (n,). A weight of 2 is the same as the row given twice. Default: 1.
+            sample_weight: (n,). A weight of 2 is the same as the row given twice. Weights with a mean
+                below 1 are shares, and are scaled to a mean of 1. Default: 1.
             callback: Called with a `Progress` after each iteration. It may return True to stop.
         """
         with self._draft() as draft:
@@ -87,7 +89,7 @@ class SingleModelEstimator(ModelEstimator):
             source = draft._open(X, self._labels(y), sample_weight, reset=not warm)
             schema = self._discover(source, self._schema.classes if warm else None)
             draft._schema = attrs.evolve(schema, columns=self._schema.columns) if warm else schema
-            draft._fit(source, self._attempt(warm), callback)
+            draft._fit(source, self._attempt(warm), callback, reopen=warm)
         return self
 
     def resume(self, X: Any, y: Any = None, sample_weight: Any = None, *, callback: Callback = None) -> Self:
@@ -128,8 +130,11 @@ class SingleModelEstimator(ModelEstimator):
             fitted._fit_survey(survey, fitted._attempt(warm=False))
         return cast(Self, fitted)
 
-    def _fit(self, source: Source, attempt: Attempt, callback: Callback) -> None:
-        self._fit_survey(self._survey(source), attempt, callback)
+    def _fit(self, source: Source, attempt: Attempt, callback: Callback, reopen: bool = False) -> None:
+        survey = self._survey(source)
+        if reopen:
+            attempt = attrs.evolve(attempt, init=warm_start(self.model_, self._training, survey))
+        self._fit_survey(survey, attempt, callback)
         if self.tol and not self.converged_ and self._unfinished is None:
             message = f"A run reached max_iter={self.max_iter} before it converged. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -152,9 +157,10 @@ class SingleModelEstimator(ModelEstimator):
     def _problem(self, survey: Survey, n_kernels: int, attempt: Attempt) -> Problem:
         kernel = setup.kernel_for(resolve(Kernel, self.kernel), self._schema.columns)
         kernel, constraint = setup.bind(kernel, survey, n_kernels), self._constraint()
-        if isinstance(attempt.init, MixtureModel):
-            setup.check_start(attempt.init, kernel, survey, n_kernels)
-            constraint = constraint.resumed(attempt.init.z)
+        if isinstance(init := attempt.init, MixtureModel):
+            init = setup.adopted(init, kernel, survey)
+            setup.check_start(init, kernel, survey, n_kernels)
+            constraint = constraint.resumed(init.z)
         return Problem(
             rows=survey.rows,
             survey=survey,
@@ -163,7 +169,7 @@ class SingleModelEstimator(ModelEstimator):
             n_kernels=n_kernels,
             classes=self._schema.classes,
             class_prior=self._class_prior(survey.totals),
-            init=attempt.init,
+            init=init,
             n_init=self.n_init,
             frozen=setup.frozen_names(self.frozen, kernel),
             max_iter=self.max_iter,
@@ -177,8 +183,10 @@ class SingleModelEstimator(ModelEstimator):
         self.history_ = [run.history for run in fit.runs]
         self.n_iter_ = sum(len(history) - 1 for history in self.history_)
         self.converged_ = all(member.converged for member in fit.members)
+        family = setup.kernel_for(resolve(Kernel, self.kernel), self._schema.columns)
+        found = setup.findings_for(family, survey), setup.plain_range(family, survey)
         self._training = Training(
-            fit.members, survey.totals, survey.low, survey.high, (*sorted(problem.frozen),)
+            fit.members, survey.totals, survey.low, survey.high, (*sorted(problem.frozen),), *found
         )
         self._unfinished = None
 

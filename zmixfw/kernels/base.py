@@ -75,6 +75,7 @@ class Kernel(Part):
 
     kind: ClassVar[str] = "kernel"
     support = Support()
+    prior_clusters = 10  # how many rough clusters `bind` is given
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -172,9 +173,21 @@ class Kernel(Part):
         """
         return self
 
+    def screens(self, survey: Survey) -> Array:
+        """(d,): in which columns spikes, sentinels and wild cells should reach the family as missing."""
+        return np.zeros(len(survey.names), dtype=bool)
+
+    def collapsed(self, params: Arrays, rows: Array) -> Array:
+        """(M,): which kernels owe their likelihood to having shrunk onto a few of their distinct `rows` (M,).
+
+        A start with such a kernel loses to any start without one.
+        """
+        return np.zeros(len(rows), dtype=bool)
+
     def embed(self, survey: Survey) -> Array:
         """Coordinates (s, any) in which starts measure distance. Default: the standardised columns."""
         centred, variances = survey.centred()
+        variances = variances + survey.steps**2 / 2  # or else the two values of a flag look like clusters
         return centred / np.sqrt(np.where(variances > 0, variances, 1))
 
     def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:

@@ -18,9 +18,10 @@ class DiagonalPass(GaussianPass):
     kernel: ScaledKernel
 
     def __init__(self, kernel: ScaledKernel, params: Arrays) -> None:
-        self.kernel, self.means = kernel, params["means"]
+        self.kernel, self.means, self.rounding = kernel, params["means"], kernel.rounding
         n_kernels, d = self.means.shape
-        self.variances = params["variances"].reshape(n_kernels, -1) * np.ones(d)
+        self.variances = kernel.with_constants(params["variances"], d)
+        self.noise = np.zeros(d) if self.rounding is None else self.rounding
         self.log_peaks = -0.5 * (np.log(self.variances) + LOG_2PI)
         self.log_peak = self.log_peaks.sum(axis=1)
         self.centre = self.means.mean(axis=0)
@@ -28,7 +29,8 @@ class DiagonalPass(GaussianPass):
         slopes = offsets / self.variances
         distances = (offsets * slopes).sum(axis=1)
         self.accurate = distances < MAX_CANCELLATION
-        self.coefficients = np.column_stack([self.log_peak - distances / 2, slopes, -0.5 / self.variances])
+        constants = self.log_peak - (distances + (self.noise / self.variances).sum(axis=1)) / 2
+        self.coefficients = np.column_stack([constants, slopes, -0.5 / self.variances])
         self.block_rows = block_rows(2 * d + n_kernels, d)
 
     def log_prior(self) -> Array:
@@ -58,7 +60,10 @@ class DiagonalPass(GaussianPass):
             return cells
 
         def moments(weights: Array, resp: Array) -> Arrays:
-            first, second = np.empty_like(means), variances * (resp @ gaps.T)
+            first, second = (
+                np.empty_like(means),
+                variances * (resp @ gaps.T) - self.noise * (weights @ gaps.T),
+            )
             for group in groups:
                 cells = deviations(group)
                 first[group] = (cells @ weights[group, :, None])[..., 0]
@@ -67,10 +72,15 @@ class DiagonalPass(GaussianPass):
 
         distances = np.vstack([(1 / variances[g, None] @ deviations(g) ** 2)[:, 0] for g in groups])
         log_peak = self.log_peaks[kernels] @ ~gaps
+        if self.rounding is not None:
+            distances += self.rounding / variances @ ~gaps
         return Evaluation(log_peak - distances / 2, log_peak, moments)
 
     def _incomplete(self, X: Array, kernels: Index) -> Evaluation:
         return self._centred(X, kernels)
+
+    def conditional_variances(self) -> Array:
+        return self.variances
 
     def colour(self, noise: Array, kernels: Array) -> Array:
         coloured: Array = noise * np.sqrt(self.variances[kernels])

@@ -54,7 +54,10 @@ class FactorAnalyser(ScaledKernel):
 
     def init(self, X: Array, resp: Array) -> Arrays:
         means, d = observed_mean(X, resp), X.shape[1]
-        probe = np.random.default_rng(0).normal(size=(d, min(self.n_factors, max(d - 1, 1))))
+        varying = self.varying(np.arange(d))
+        probe = np.zeros((d, min(self.n_factors, max(d - 1, 1))))
+        q = min(probe.shape[1], max(len(varying) - 1, 1))
+        probe[varying, :q] = np.random.default_rng(0).normal(size=(len(varying), q))
         loadings, noise = [], []
         for mean, weights in zip(means, resp.T, strict=True):
             rows = weights > 0
@@ -64,23 +67,40 @@ class FactorAnalyser(ScaledKernel):
             axes = probe
             for _ in range(6):  # subspace iteration, which needs no d × d matrix
                 axes = np.linalg.qr(cells.T @ (cells @ axes) + 1e-6 * axes)[0]
-            own = axes * np.sqrt(0.7 * ((cells @ axes) ** 2).sum(axis=0) + 0.01)
+            own = axes * np.sqrt(
+                0.7 * ((cells @ axes) ** 2).sum(axis=0)
+                + 0.01 * self.varying(cells**2).sum() / max(len(varying), 1)
+                + 1e-12
+            )
             own[list(self.constant_columns)] = 0
+            own[:, q:] = 0
             loadings.append(own * np.reshape(self.unit, (-1, 1)))
-            noise.append(np.maximum((cells**2).sum(axis=0) - (own**2).sum(axis=1), 0.1) * self.unit**2)
+            spread = (cells**2).sum(axis=0) + weights @ np.isnan(X) / weights.sum()
+            noise.append(np.maximum(spread - (own**2).sum(axis=1), 0.1 * spread) * self.unit**2)
         counts = resp.sum(axis=0)[:, None]
-        fallback = np.mean(noise, axis=1) if self.isotropic else np.array(noise)
-        shrunk = self.estimate_variances(fallback, counts * noise, counts)
+        fallback = np.ones((len(means), d)) * self.unit**2
+        fallback = fallback[:, 0] if self.isotropic else fallback
+        shrunk = self.estimate_variances(fallback, self._rounded(counts * noise, counts), counts)
         return {"means": means, "loadings": np.array(loadings), "noise": shrunk}
+
+    def _rounded(self, squares: Array, counts: Array) -> Array:
+        return squares if self.rounding is None else squares + counts * self.rounding
+
+    def noise(self, params: Arrays) -> Array:
+        """Each kernel's variance of noise in each column, (M, d)."""
+        return self.with_constants(params["noise"], params["means"].shape[1])
+
+    def collapsed(self, params: Arrays, rows: Array) -> Array:
+        return self.has_collapsed(self.noise(params), rows - self.n_factors)
 
     def evaluator(self, params: Arrays) -> Evaluator:
         return _FactorPass(self, params)
 
     def log_density(self, params: Arrays, X: Array) -> Array:
-        return np.column_stack([posterior.log_density for posterior in _posteriors(params, X)])
+        return np.column_stack([posterior.log_density for posterior in _posteriors(self, params, X)])
 
     def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
-        return _statistics(_posteriors(params, X), X, resp.T)
+        return _statistics(_posteriors(self, params, X), X, resp.T)
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
         # Each column is regressed on (factors, 1), over the rows in which it is observed.
@@ -92,7 +112,7 @@ class FactorAnalyser(ScaledKernel):
         slopes = np.linalg.solve(ridged, (cross + pull * old)[..., None])[..., 0]
         fitted = np.einsum("mdp,mdpq->mdq", slopes, gram)
         residuals = stats["squares"] + (slopes * (fitted - 2 * cross)).sum(axis=2)
-        noise = self.estimate_variances(params["noise"], residuals, counts)
+        noise = self.estimate_variances(params["noise"], self._rounded(residuals, counts), counts)
         return {"means": params["means"] + slopes[..., -1], "loadings": slopes[..., :-1], "noise": noise}
 
     def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
@@ -105,11 +125,11 @@ class FactorAnalyser(ScaledKernel):
         }
 
     def log_prior(self, params: Arrays) -> Array:
-        return self.variance_prior(_noise(params))
+        return self.variance_prior(self.noise(params))
 
     def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
         rows: Array = params["means"][kernels]
-        rows = rows + np.sqrt(_noise(params)[kernels]) * rng.standard_normal(rows.shape)
+        rows = rows + np.sqrt(self.noise(params)[kernels]) * rng.standard_normal(rows.shape)
         for loadings in np.moveaxis(params["loadings"], 2, 0):
             rows += loadings[kernels] * rng.standard_normal((len(rows), 1))
         return rows
@@ -117,15 +137,16 @@ class FactorAnalyser(ScaledKernel):
     def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
         cells: Array = resp @ params["means"]
         for weights, loadings, posterior in zip(
-            resp.T, params["loadings"], _posteriors(params, X), strict=True
+            resp.T, params["loadings"], _posteriors(self, params, X), strict=True
         ):
             cells += weights[:, None] * posterior.factors @ loadings.T
         return cells
 
     def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:
-        n_kernels, d, q = params["loadings"].shape
+        n_kernels, q, d = self.varying(params["loadings"].mT).shape
+        q = min(q, d)
         loadings = 0 if "loadings" in frozen else d * q - q * (q - 1) // 2  # rotations change nothing
-        noise = 0 if "noise" in frozen else params["noise"][0].size
+        noise = 0 if "noise" in frozen else 1 if self.isotropic else d
         return int(n_kernels * (d * ("means" not in frozen) + min(loadings + noise, d * (d + 1) // 2)))
 
     def check_shapes(self, params: Arrays) -> None:
@@ -137,14 +158,12 @@ class FactorAnalyser(ScaledKernel):
 
 
 class _FactorPass(Evaluator):
+    kernel: FactorAnalyser
+
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
-        posteriors = list(_posteriors(take(self.params, kernels), X))
+        posteriors = list(_posteriors(self.kernel, take(self.params, kernels), X))
         densities = np.array([posterior.log_density for posterior in posteriors])
         return densities, lambda resp: _statistics(iter(posteriors), X, resp)
-
-
-def _noise(params: Arrays) -> Array:
-    return np.broadcast_to(params["noise"].reshape(len(params["means"]), -1), params["means"].shape)
 
 
 def _observed(X: Array) -> Array:
@@ -153,9 +172,9 @@ def _observed(X: Array) -> Array:
     return np.asarray(observed[:1] if observed.all() else observed, dtype=float)
 
 
-def _posteriors(params: Arrays, X: Array) -> Iterator[_Posterior]:
+def _posteriors(family: FactorAnalyser, params: Arrays, X: Array) -> Iterator[_Posterior]:
     observed, (d, q) = _observed(X), params["loadings"].shape[1:]
-    for mean, loadings, noise in zip(params["means"], params["loadings"], _noise(params), strict=True):
+    for mean, loadings, noise in zip(params["means"], params["loadings"], family.noise(params), strict=True):
         deviations = np.where(observed, X - mean, 0)
         scaled = loadings / noise[:, None]
         products = (scaled[:, :, None] * loadings[:, None]).reshape(d, -1)
@@ -164,6 +183,8 @@ def _posteriors(params: Arrays, X: Array) -> Iterator[_Posterior]:
         factors = np.einsum("...pq,...q->...p", covariances, deviations @ scaled)
         # A sum of squares, where Woodbury's form would be a difference.
         distances = (observed * (deviations - factors @ loadings.T) ** 2) @ (1 / noise) + (factors**2).sum(1)
+        if (rounding := family.rounding) is not None:
+            distances += observed @ (rounding / noise)
         log_volumes = observed @ (np.log(noise) + LOG_2PI) + np.linalg.slogdet(precisions)[1]
         yield _Posterior(deviations, factors, covariances, -(distances + log_volumes) / 2)
 

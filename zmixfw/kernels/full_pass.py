@@ -35,13 +35,18 @@ def _triangle(d: int) -> tuple[Array, Array, Array]:
 class FullPass(GaussianPass):
     kernel: ScaledKernel
 
-    def __init__(self, kernel: ScaledKernel, means: Array, covariances: Array, pseudo_rows: float) -> None:
-        self.kernel, self.means, self.pseudo_rows = kernel, means, pseudo_rows
+    def __init__(
+        self, kernel: ScaledKernel, means: Array, covariances: Array, prior_share: float = 1
+    ) -> None:
+        self.kernel, self.means, self.prior_share, self.rounding = kernel, means, prior_share, kernel.rounding
         n_kernels, d = self.means.shape
         self.roots = np.linalg.cholesky(covariances)
         self.whiteners = np.array([dtrtri(root.T)[0].T for root in self.roots])
         self.precisions = self.whiteners.mT @ self.whiteners
         self.log_peak = -np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1) - d / 2 * LOG_2PI
+        self.blur = self.precisions.diagonal(0, 1, 2) @ (
+            np.zeros(d) if self.rounding is None else self.rounding
+        )
         self.centre = self.means.mean(axis=0)
         offsets = self.means - self.centre
         reach = offsets**2 + covariances.diagonal(0, 1, 2)
@@ -51,17 +56,16 @@ class FullPass(GaussianPass):
             slopes = (self.precisions @ offsets[:, :, None])[:, :, 0]
             places, factors, _ = _triangle(d)
             curvatures = self.precisions.reshape(n_kernels, -1).take(places, axis=1) * factors
-            constants = self.log_peak - (offsets * slopes).sum(axis=1) / 2
+            constants = self.log_peak - ((offsets * slopes).sum(axis=1) + self.blur) / 2
             self.coefficients = np.concatenate([constants[:, None], slopes, curvatures], axis=1)
 
     def log_prior(self) -> Array:
-        if not self.pseudo_rows:
+        if not self.kernel.pseudo_rows:
             return np.zeros(len(self.means))
         scale, d = self.kernel.prior_scale, len(self.centre)
         traces = self.precisions.reshape(len(self.means), -1) @ scale.ravel()
         log_ratios = -2 * self.log_peak - d * LOG_2PI - np.log(scale.diagonal()).sum()
-        log_prior: Array = -0.5 * self.pseudo_rows * (traces + log_ratios - d)
-        return log_prior
+        return self.prior_share * self.kernel.spread_prior(traces, log_ratios, d)
 
     def _may_expand(self, kernels: Index) -> bool:
         accurate = self.accurate[kernels]
@@ -126,15 +130,21 @@ class FullPass(GaussianPass):
             return {"count": weights.sum(axis=1), "first": first, "second": second}
 
         log_peak = self.log_peak[kernels, None]
-        return Evaluation(log_peak - distances / 2, log_peak, moments)
+        return Evaluation(log_peak - self.blur[kernels, None] / 2 - distances / 2, log_peak, moments)
 
     def _condition(self, X: Array, kernels: Index) -> Conditional:
-        return Conditional(X, self.means[kernels], self.precisions[kernels], self.whiteners[kernels])
+        return Conditional(
+            X, self.means[kernels], self.precisions[kernels], self.whiteners[kernels], self.rounding
+        )
 
     def _incomplete(self, X: Array, kernels: Index) -> Evaluation:
         conditional = self._condition(X, kernels)
         log_peak = self.log_peak[kernels, None] - conditional.log_peak
-        return Evaluation(log_peak - conditional.distances() / 2, log_peak, conditional.moments)
+        distances = conditional.distances() + self.blur[kernels, None] - conditional.spared
+        return Evaluation(log_peak - distances / 2, log_peak, conditional.moments)
+
+    def conditional_variances(self) -> Array:
+        return np.asarray(1 / self.precisions.diagonal(0, 1, 2))
 
     def colour(self, noise: Array, kernels: Array) -> Array:
         coloured = np.empty_like(noise)
@@ -144,5 +154,5 @@ class FullPass(GaussianPass):
 
     def expect_cells(self, X: Array, resp: Array) -> Array:
         deviations = self._condition(X, slice(None)).deviations
-        cells: Array = resp.T @ self.means + np.einsum("mn,mnd->nd", resp, deviations)
+        cells: Array = resp.T @ self.means + np.einsum("mn,mdn->nd", resp, deviations)
         return cells

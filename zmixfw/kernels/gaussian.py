@@ -53,9 +53,11 @@ class Gaussian(ScaledKernel):
             rows = np.flatnonzero(weights)
             cells = np.where(gaps[rows], 0, X[rows] - means[j]) * np.sqrt(weights[rows, None])
             scatter[j] = cells.T @ cells if self.has_matrix else np.einsum("nd,nd->d", cells, cells)
+        variances = np.einsum("mdd->md", scatter) if self.has_matrix else scatter
         if gaps.any():  # a missing cell counts as a typical one
-            variances = np.einsum("mdd->md", scatter) if self.has_matrix else scatter
             variances += resp.T @ gaps * self.unit**2
+        if self.rounding is not None:
+            variances += resp.T @ ~gaps * self.rounding
         broad = np.repeat(typical[None], len(means), axis=0)
         return {"means": means, self.spread: self._estimate_spread(broad, scatter, resp.sum(axis=0))}
 
@@ -85,6 +87,19 @@ class Gaussian(ScaledKernel):
         if self.spread not in self._frozen:
             spread = self._estimate_spread(spread, stats["second"], stats.get("rows", counts))
         return {"means": means, self.spread: spread}
+
+    def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:
+        d = params["means"].shape[1] - len(self.constant_columns)
+        own = {"means": d, self.spread: 1 if self.is_round else d * (d + 1) // 2 if self.has_matrix else d}
+        return sum(
+            own.get(name, domain.to_free(params[name][:1]).size)
+            * (len(np.unique(params[name], axis=0)) if domain.tied else len(params[name]))
+            for name, domain in self.domains().items()
+            if name not in frozen
+        )
+
+    def collapsed(self, params: Arrays, rows: Array) -> Array:
+        return self.has_collapsed(self.start_pass(params).conditional_variances(), rows)
 
     def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
         return recentre(stats, new["means"] - old["means"])
@@ -139,7 +154,7 @@ class FullGaussian(Gaussian):
             )
 
     def start_pass(self, params: Arrays) -> GaussianPass:
-        return FullPass(self, params["means"], params[self.spread], self.pseudo_rows)
+        return FullPass(self, params["means"], params[self.spread])
 
     def _typical_spread(self, X: Array) -> Array:
         spread = super()._typical_spread(X)
@@ -160,7 +175,9 @@ class FullGaussian(Gaussian):
             if len(covariances) == 1:
                 return np.array([False])
             return np.hstack([self._is_sound(one[None]) for one in covariances])
-        sound: Array = (pivots > COLLAPSED * np.maximum(covariances.diagonal(0, 1, 2), self.unit**2)).all(1)
+        sound: Array = (
+            pivots > COLLAPSED * np.maximum(covariances.diagonal(0, 1, 2), self._least_variance)
+        ).all(1)
         return sound
 
 
@@ -178,7 +195,10 @@ class TiedGaussian(FullGaussian):
         return {**super().domains(), "covariances": PositiveDefinite(unit=self.unit, tied=True)}
 
     def start_pass(self, params: Arrays) -> GaussianPass:
-        return FullPass(self, params["means"], params[self.spread], self.pseudo_rows / len(params["means"]))
+        return FullPass(self, params["means"], params[self.spread], 1 / len(params["means"]))
+
+    def collapsed(self, params: Arrays, rows: Array) -> Array:
+        return super().collapsed(params, np.full(len(rows), rows.sum()))
 
     def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
         pooled = super()._estimate_spread(old[:1], scatter.sum(axis=0)[None], counts.sum(keepdims=True))

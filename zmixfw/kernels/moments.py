@@ -4,6 +4,8 @@ The fast route expands each block once to (1, x, products of x) about a common c
 one matrix product, and moments another. It loses (distance from the centre / kernel width)² × machine
 epsilon, so tight, distant kernels take a route that is centred on each kernel. Rows with missing cells take
 a third.
+
+Rounding of variance D takes tr(Σ⁻¹ D)/2 from each log-density, and adds D to each row's second moment.
 """
 
 from collections.abc import Callable
@@ -43,6 +45,7 @@ class Evaluation(NamedTuple):
 class GaussianPass(Evaluator):
     """Chooses among the routes, which a covariance form supplies."""
 
+    rounding: Array | None
     means: Array
     centre: Array
     log_peak: Array
@@ -65,6 +68,10 @@ class GaussianPass(Evaluator):
     def _incomplete(self, X: Array, kernels: Index) -> Evaluation:
         raise NotImplementedError
 
+    def conditional_variances(self) -> Array:
+        """(M, d), each column's variance given all the others."""
+        raise NotImplementedError
+
     def colour(self, noise: Array, kernels: Array) -> Array:
         """Give each row of standard normal noise (n, d) the covariance of its kernel in `kernels` (n,)."""
         raise NotImplementedError
@@ -78,20 +85,25 @@ class GaussianPass(Evaluator):
         return log_density, lambda resp: moments(resp, resp)
 
     def evaluate(self, X: Array, kernels: Index) -> Evaluation:
-        whole = self._complete(X, kernels)
-        # NaN spreads to the output, where it is cheaper to look for than in X.
-        if not np.isnan(whole.log_density[0]).any() or not (gaps := np.isnan(X).any(axis=1)).any():
-            return whole
-        log_density, log_peak = whole.log_density, np.empty_like(whole.log_density)
-        pieces = [(gaps, self._incomplete(X[gaps], kernels))]
-        if not gaps.all():
-            pieces.append((~gaps, self._complete(X[~gaps], kernels)))
-        for rows, piece in pieces:
-            log_density[:, rows], log_peak[:, rows] = piece.log_density, piece.log_peak
+        if not np.isnan(X.min()):
+            return self._complete(X, kernels)
+        gaps = np.isnan(X).any(axis=1)
+        if 2 * np.count_nonzero(gaps) > len(X):
+            return self._incomplete(X, kernels)
+        rows = np.flatnonzero(gaps)
+        whole = self._complete(np.where(gaps, self.centre[:, None], X.T).T, kernels)
+        rest = self._incomplete(X.T.take(rows, axis=1).T, kernels)
+        log_density, log_peak = (
+            whole.log_density,
+            whole.log_peak.repeat(len(X) // whole.log_peak.shape[1], axis=1),
+        )
+        log_density[:, rows], log_peak[:, rows] = rest.log_density, rest.log_peak
 
         def moments(weights: Array, resp: Array) -> Arrays:
-            sums = [piece.moments(weights[:, rows], resp[:, rows]) for rows, piece in pieces]
-            return add(*sums) if len(sums) == 2 else sums[0]
+            complete = weights * ~gaps
+            return add(
+                whole.moments(complete, complete), rest.moments(weights.take(rows, 1), resp.take(rows, 1))
+            )
 
         return Evaluation(log_density, log_peak, moments)
 
@@ -106,16 +118,18 @@ class GaussianPass(Evaluator):
         )
 
     def finish(self, sums: Arrays) -> Arrays:
-        if "expanded" not in sums:
-            return sums
-        others = dict(sums)
-        raw, d = others.pop("expanded"), len(self.centre)
-        about_centre = {
-            "count": raw[:, 0],
-            "first": raw[:, 1 : d + 1],
-            "second": self._unpack(raw[:, d + 1 :]),
-        }
-        return add(others, recentre(about_centre, self.means - self.centre))
+        sums, d = dict(sums), len(self.centre)
+        if (raw := sums.pop("expanded", None)) is not None:
+            about_centre = {
+                "count": raw[:, 0],
+                "first": raw[:, 1 : d + 1],
+                "second": self._unpack(raw[:, d + 1 :]),
+            }
+            sums = dict(add(sums, recentre(about_centre, self.means - self.centre)))
+        if self.rounding is not None:
+            rounding = self.rounding if sums["second"].ndim == 2 else np.diag(self.rounding)
+            sums["second"] = sums["second"] + np.multiply.outer(sums["count"], rounding)
+        return sums
 
 
 def _weighted_sums(weights: Array, terms: Array) -> Array:

@@ -124,6 +124,10 @@ class Product(Kernel):
         return True
 
     @property
+    def prior_clusters(self) -> int:  # type: ignore[override]
+        return max(family.prior_clusters for family in self._families())
+
+    @property
     def update_is_safe(self) -> bool:
         return all(family.update_is_safe for family in self._families())
 
@@ -146,6 +150,15 @@ class Product(Kernel):
             for place, support in zip(columns, family.supports(len(columns)), strict=True):
                 supports[place] = support
         return supports
+
+    def screens(self, survey: Survey) -> Array:
+        screened = [own.columns[family.screens(own)] for family, own in self._assign(survey)]
+        return np.isin(survey.columns, np.concatenate(screened))
+
+    def collapsed(self, params: Arrays, rows: Array) -> Array:
+        return np.asarray(
+            np.any([g.family.collapsed(g.params(params), rows) for g in self._groups()], axis=0)
+        )
 
     def embed(self, survey: Survey) -> Array:
         return np.hstack([family.embed(own) for family, own in self._assign(survey)])

@@ -1,4 +1,11 @@
-"""The scale that priors on variances shrink towards: the spread of the rows within rough clusters."""
+"""The prior on a kernel's spread: ν pseudo-rows with the covariance s S, where s is the kernel's own size.
+
+    log prior = −ν/2 · (s tr(S Σ⁻¹) − d log s + log |Σ|/|S| − d) − toll(s), at the best s
+
+Kernels of roughly the typical size do best to share s = 1, which steadies small ones. Any other s costs a
+fixed toll, which only a far narrower or wider kernel repays. Below 1, it also costs κ d/2 · log(1/s), so that
+κ rows or fewer cannot shrink a kernel.
+"""
 
 from typing import Any, Self
 
@@ -6,56 +13,43 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.typical import smallest_size, within_covariance
 from zmixfw.part import check_number
-from zmixfw.survey import Survey, observed_mean
+from zmixfw.survey import Survey
 
 COLLAPSED = 1e-12  # a variance this far below the data's scale is rounding error
-DIAGONAL_SHARE = 0.05  # keeps the scale positive definite when columns are collinear
-
-
-def within_covariance(survey: Survey, groups: Array, *, full: bool, sphericity: float = 0.0) -> Array:
-    """The pooled covariance within `groups`, (d, d), or its diagonal, (d,). Always positive definite."""
-    weights = survey.weights[:, None]
-    centred, totals = survey.centred()
-    cells = np.where(np.isnan(survey.X), np.nan, centred)
-    members = weights * (groups[:, None] == np.unique(groups))
-    residuals = cells - observed_mean(cells, members)[members.argmax(axis=1)]
-    variances = observed_mean(residuals**2, weights)[0]
-    # A column with no spread within groups borrows a scale from its overall spread, or else from its size.
-    span = survey.high - survey.low
-    overall = np.where(totals > 0, totals, span**2 / len(centred))
-    borrowed = np.where(span > 0, 1e-2 * overall, 1e-6 * np.where(survey.low != 0, survey.low**2, 1))
-    flat = variances <= 1e-26 * overall
-    scale = np.where(flat, borrowed, variances)
-    sphere = scale.copy()
-    if (span > 0).any():
-        sphere[span > 0] = overall[span > 0] * np.mean(scale[span > 0] / overall[span > 0])
-    if full:
-        standard = np.where(np.isnan(residuals) | flat, 0, residuals) * np.sqrt(weights)
-        standard /= np.where(flat, 1, np.linalg.norm(standard, axis=0))
-        correlation = (1 - DIAGONAL_SHARE) * (standard.T @ standard)
-        np.fill_diagonal(correlation, 1)
-        scale, sphere = correlation * np.outer(np.sqrt(scale), np.sqrt(scale)), np.diag(sphere)
-    blend: Array = (1 - sphericity) * scale + sphericity * sphere
-    return blend
+SIZE_ROWS = 2.0  # κ
+TOLL = 3.0  # nats for each pseudo-row and column
+# An even spread over one step has a variance of 1/12. With 1/10, no 0/1 column repays splitting a kernel.
+STEP_VARIANCE = 0.1
 
 
 class ScaledKernel(Kernel):
-    """A family with means and spreads, whose prior adds pseudo-rows with a covariance of `prior_scale`.
+    """A family with means and spreads, under a prior that adds pseudo-rows to each kernel.
 
     Args:
-        prior_strength: The number of pseudo-rows in each kernel. 0 is plain maximum likelihood.
-            Default: d²/16, but at most d for a covariance matrix and at most 1 for variances.
-        prior_scale: The pseudo-rows' covariance (d, d), or variances (d,). Default: the pooled covariance
-            within rough clusters of the training rows.
+        prior_strength: The number of pseudo-rows in each kernel. Default: d²/16, but at most d for a
+            covariance matrix and at most 1 for variances. 0 is plain maximum likelihood: no prior, no
+            allowance for rounding, and no cell set aside.
+        prior_scale: The pseudo-rows' covariance (d, d), or variances (d,). Default: the typical covariance
+            within rough clusters of the training rows, which each kernel scales to its own size.
         prior_sphericity: From 0 (default) to 1: how far that default is blended with a sphere in
             standardised columns.
+        prior_clusters: How many rough clusters give that default, if there are rows enough. More give a
+            finer scale, which suits hundreds of kernels. Default: 10.
+        smallest_size: The least factor by which a kernel may scale `prior_scale`, from 0 to 1. Default: no
+            scaling of a given `prior_scale`, and otherwise far below the narrowest cluster in the data.
+        steps: The unit that each column is rounded to, (d,), or 0 for none. A kernel's variance in a column
+            is at least a tenth of its square. Default: what the training rows show.
         constant_columns: Set in `fit`. These get the same variance in every kernel, so they favour none.
     """
 
     prior_strength: float | None = None
     prior_scale: Any = None
     prior_sphericity: float = 0.0
+    prior_clusters: int = 10
+    smallest_size: float | None = None
+    steps: Any = None
     constant_columns: tuple[int, ...] = ()
 
     @property
@@ -84,36 +78,74 @@ class ScaledKernel(Kernel):
     def pseudo_rows(self) -> float:
         return 0.0 if self.prior_scale is None else self.prior_strength or 0.0
 
+    @property
+    def rounding(self) -> Array | None:
+        """The variance (d,) over which a rounded cell's log-density is averaged, or None if there is none."""
+        if not self.pseudo_rows or self.steps is None or not np.any(self.steps):
+            return None
+        return np.asarray(STEP_VARIANCE * np.square(self.steps))
+
     def validate(self) -> None:
         if self.prior_strength is not None:
             check_number("prior_strength", self.prior_strength, 0)
+        if self.smallest_size is not None:
+            check_number("smallest_size", self.smallest_size, 0, 1, above=True)
+        check_number("prior_clusters", self.prior_clusters, 1, whole=True)
         check_number("prior_sphericity", self.prior_sphericity, 0, 1)
+
+    def screens(self, survey: Survey) -> Array:
+        return np.full(len(survey.names), self.prior_strength != 0)
 
     def embed(self, survey: Survey) -> Array:
         if not self.is_round:
             return super().embed(survey)
         centred, variances = survey.centred()
-        scaled: Array = centred / (np.sqrt(variances.mean()) or 1)
+        scaled: Array = centred / (
+            np.sqrt(variances[survey.low < survey.high].mean()) if variances.any() else 1
+        )
         return scaled
 
     def bind(self, survey: Survey, groups: Array) -> Self:
-        d = len(survey.names)
-        constant = tuple(np.flatnonzero(survey.low == survey.high).tolist())
+        varies, is_plain = survey.low < survey.high, self.prior_strength == 0
+        steps, smallest = (
+            survey.steps if self.steps is None else self._given_steps(len(varies)),
+            self.smallest_size,
+        )
         # A scale that was found while a column was constant says nothing about that column.
-        if self.prior_scale is None or set(self.constant_columns) - set(constant):
-            scale = within_covariance(survey, groups, full=self.has_matrix, sphericity=self.prior_sphericity)
+        if self.prior_scale is None or varies[list(self.constant_columns)].any():
+            noise = STEP_VARIANCE * steps**2
+            scale = within_covariance(
+                survey, groups, noise, full=self.has_matrix, sphericity=self.prior_sphericity
+            )
+            if self.is_round:
+                scale[:] = scale[varies].mean() if varies.any() else scale.mean()
+            smallest = smallest or smallest_size(survey, scale.diagonal() if self.has_matrix else scale)
         else:
-            scale = self._given_scale(d)
-        if self.is_round:
-            scale = np.full(d, (np.delete(scale, constant) if len(constant) < d else scale).mean())
+            scale = self._given_scale(len(varies))
+        d = max(int(varies.sum()), 1)
         default = min(d * d / 16, d if self.has_matrix else 1)
-        strength = default if self.prior_strength is None else self.prior_strength
-        return self.replace(prior_strength=strength, prior_scale=scale, constant_columns=constant)
+        return self.replace(
+            prior_strength=default if self.prior_strength is None else self.prior_strength,
+            prior_scale=scale,
+            smallest_size=smallest,
+            steps=steps * varies,
+            constant_columns=() if is_plain and self.is_round else tuple(np.flatnonzero(~varies).tolist()),
+        )
+
+    def _given_steps(self, d: int) -> Array:
+        steps = np.array(self.steps, dtype=float)
+        if steps.shape not in ((), (d,)) or not ((steps >= 0) & (steps < np.inf)).all():
+            raise ValueError(f"steps must be one number of at least 0, or {d} of them; got {self.steps!r}.")
+        return np.full(d, steps)
 
     def _given_scale(self, d: int) -> Array:
         scale = np.array(self.prior_scale, dtype=float)
         if scale.shape in ((), (d,)) and (scale > 0).all() and np.isfinite(scale).all():
-            return np.diag(np.full(d, scale)) if self.has_matrix else np.full(d, scale)
+            return (
+                np.diag(np.full(d, scale))
+                if self.has_matrix
+                else np.full(d, scale.mean() if self.is_round else scale)
+            )
         if (
             self.has_matrix
             and scale.shape == (d, d)
@@ -123,28 +155,106 @@ class ScaledKernel(Kernel):
         matrix = f", or a positive definite ({d}, {d}) matrix" if self.has_matrix else ""
         raise ValueError(f"prior_scale must be one positive variance, {d} of them{matrix}.")
 
+    def varying(self, values: Array) -> Array:
+        """The part of an array whose last axis runs over the columns that are not constant."""
+        return np.delete(values, self.constant_columns, axis=-1) if self.constant_columns else values
+
+    def with_constants(self, variances: Array, d: int) -> Array:
+        """Variances (M, d) from a parameter (M,) or (M, d), with the shared ones of constant columns."""
+        spread: Array = variances.reshape(len(variances), -1) * np.ones(d)
+        if constant := list(self.constant_columns):
+            spread[:, constant] = self.unit[constant] ** 2
+        return spread
+
     def shrink(self, scatter: Array, counts: Array) -> Array:
-        """Sums of squares over `counts` rows, averaged with the pseudo-rows."""
+        """Sums of squares, (M, d, d) or (M, d), over `counts` rows, averaged with the pseudo-rows."""
         rows = counts + self.pseudo_rows
-        pseudo_scatter = self.pseudo_rows * self.prior_scale if self.pseudo_rows else 0
-        shrunk: Array = (scatter + pseudo_scatter) / np.where(rows > 0, rows, 1)
+        if self.pseudo_rows:
+            sizes = self._best_sizes(scatter, counts.reshape(len(counts), -1))
+            scatter = scatter + np.multiply.outer(self.pseudo_rows * sizes, self.prior_scale)
+        shrunk: Array = scatter / np.where(rows > 0, rows, 1)
         return shrunk
+
+    def _best_sizes(self, scatter: Array, counts: Array) -> Array:
+        """The sizes (M,) that maximise Q plus the prior, jointly with the spreads."""
+        nu, d = self.pseudo_rows, scatter.shape[1] - len(self.constant_columns)
+        if self.smallest_size is None or not d:
+            return np.ones(len(scatter))
+        if scatter.ndim == 3:
+            scale = self.varying(self.varying(self.prior_scale).T)
+            whitener = np.linalg.inv(np.linalg.cholesky(scale))
+            white = whitener @ self.varying(self.varying(scatter).mT) @ whitener.T
+            ratios = np.linalg.eigvalsh(np.nan_to_num(white))
+        else:
+            ratios = self.varying(scatter / self.prior_scale)
+        ratios = ratios.clip(0) / nu
+        rows = nu + (self.varying(counts) if counts.shape[1] > 1 else counts)
+        # At the best s, Σ rows · s / (ratio + s) is νd above 1, and (ν + κ)d below it.
+        at_one = (rows / (ratios + 1)).sum(axis=1)
+        target = at_one.clip(nu * d, (nu + SIZE_ROWS) * d)
+        sizes = np.where(at_one > target, self.smallest_size, 1.0)
+        for _ in range(200):  # the sum is concave in s, so Newton's method climbs to the root from below
+            totals = ratios + sizes[:, None]
+            terms = rows / totals
+            step = (target - terms.sum(axis=1) * sizes).clip(0) / (terms * ratios / totals).sum(axis=1).clip(
+                1e-300
+            )
+            sizes += step
+            if not (step > 1e-6 * sizes).any():
+                break
+        gains = nu * d * np.log(sizes) - (rows * np.log((ratios + sizes[:, None]) / (ratios + 1))).sum(axis=1)
+        return np.where(gains / 2 > self._toll(sizes, d), sizes, 1.0)
+
+    def _toll(self, sizes: Array, d: int) -> Array:
+        toll: Array = d * (TOLL * self.pseudo_rows - SIZE_ROWS / 2 * np.log(sizes).clip(max=0))
+        return toll
 
     def estimate_variances(self, old: Array, scatter: Array, counts: Array) -> Array:
         """The variances that maximise Q plus the prior, or the old ones where they would collapse."""
-        if self.is_round:
-            new = self.shrink(scatter.mean(axis=1)[:, None], counts.mean(axis=1)[:, None])[:, 0]
-            return np.where(new > COLLAPSED * np.mean(self.unit**2), new, old)
-        new = self.shrink(scatter, counts)
-        if constant := list(self.constant_columns):
-            new[:, constant] = self.unit[constant] ** 2
-        return np.where(new > COLLAPSED * self.unit**2, new, old)
+        d = scatter.shape[1]
+        if not self.is_round:
+            new = self.with_constants(self.shrink(scatter, counts), d)
+            return np.where(new > COLLAPSED * self._least_variance, new, old)
+        if len(self.constant_columns) == d:
+            return old
+        scatter, counts = (
+            self.varying(own * np.ones(d)).mean(axis=1, keepdims=True) for own in (scatter, counts)
+        )
+        new = self.shrink(scatter * np.ones(d), counts)[:, 0]
+        return np.where(new > COLLAPSED * np.mean(self._least_variance), new, old)
+
+    @property
+    def _least_variance(self) -> Any:
+        return self.unit**2 * (self.smallest_size or 1)
+
+    def spread_prior(self, traces: Array, log_ratios: Array, d: int) -> Array:
+        """The log prior (M,), from each kernel's tr(S Σ⁻¹) and log |Σ|/|S|. It is at most 0."""
+        nu, n_constant = self.pseudo_rows, len(self.constant_columns)
+        traces, d = traces - n_constant, d - n_constant
+        if not nu or not d:
+            return np.zeros(len(traces))
+        log_prior: Array = -nu / 2 * (traces + log_ratios - d)
+        if self.smallest_size is None:
+            return log_prior
+        sizes = np.clip(1, d / traces, (1 + SIZE_ROWS / nu) * d / traces).clip(self.smallest_size)
+        gains = nu / 2 * (d * np.log(sizes) - (sizes - 1) * traces) - self._toll(sizes, d)
+        return np.asarray(log_prior + gains.clip(0))
 
     def variance_prior(self, variances: Array) -> Array:
-        """The log prior (M,) of variances (M, d): 0 at the prior's scale, and negative elsewhere."""
+        """The log prior (M,) of variances (M, d)."""
         ratios = self.unit**2 / variances
-        log_prior: Array = -0.5 * self.pseudo_rows * (ratios - np.log(ratios) - 1).sum(axis=1)
-        return log_prior
+        return self.spread_prior(ratios.sum(axis=1), -np.log(ratios).sum(axis=1), variances.shape[1])
+
+    def has_collapsed(self, variances: Array, rows: Array) -> Array:
+        """Whether kernels rest on too few `rows` (M,), or have conditional `variances` (M, d) near none."""
+        variances, d = self.varying(variances), variances.shape[1] - len(self.constant_columns)
+        least = self.varying(self._least_variance * np.ones(d + len(self.constant_columns)))
+        if self.pseudo_rows:  # only repeats of one row can squeeze a kernel that has a prior
+            return (rows < 3) & (variances < 10 * least).all(axis=1)
+        if self.steps is not None and not self.is_round:
+            least = np.maximum(1e-4 * least, self.varying(np.asarray(self.steps)) ** 2 / 50)
+        collapsed: Array = (rows < (2 * d + 2 if self.has_matrix else 3)) | (variances < least).any(axis=1)
+        return collapsed
 
 
 def _unit_diagonal(matrix: Array) -> Array:

@@ -1,9 +1,8 @@
 """Student-t kernels, which give little weight to outliers."""
 
 from collections.abc import Collection
-from typing import ClassVar, Self
+from typing import ClassVar
 
-import attrs
 import numpy as np
 from scipy.special import digamma, gammaln
 
@@ -13,7 +12,6 @@ from zmixfw.kernels.base import Evaluator, Kernel, Summarise
 from zmixfw.kernels.gaussian import FullGaussian, Gaussian
 from zmixfw.kernels.moments import GaussianPass
 from zmixfw.part import check_number
-from zmixfw.survey import Survey
 
 STARTING_DOF = 8.0
 DOF_RATE = 0.1  # the prior on ν is log ν − ν/10 − 1/ν: weak, but it keeps ν off 0 and infinity
@@ -47,7 +45,7 @@ class StudentT(FullGaussian):
         return params["dof"] if self.dof is None else np.full(len(params["means"]), float(self.dof))
 
     def _own_evaluator(self, params: Arrays) -> Evaluator:
-        return _StudentPass(self.start_pass(params), self._dof(params), learned=self.dof is None)
+        return _StudentPass(self.start_pass(params), self._dof(params), self)
 
     def evaluator(self, params: Arrays) -> Evaluator:
         return self._own_evaluator(params)
@@ -55,15 +53,9 @@ class StudentT(FullGaussian):
     def solver(self, frozen: Collection[str]) -> Kernel | None:
         return Gaussian.solver(self, frozen)
 
-    def embed(self, survey: Survey) -> Array:
-        return super().embed(_tamed(survey))
-
-    def bind(self, survey: Survey, groups: Array) -> Self:
-        return super().bind(_tamed(survey), groups)
-
     def init(self, X: Array, resp: Array) -> Arrays:
         learned = {"dof": np.full(resp.shape[1], STARTING_DOF)} if self.dof is None else {}
-        return {**super().init(_winsorised(X), resp), **learned}
+        return {**super().init(X, resp), **learned}
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
         learned = {"dof": _best_dof(params["dof"], stats["rows"], stats["tails"])} if self.dof is None else {}
@@ -82,27 +74,16 @@ class StudentT(FullGaussian):
             raise ValueError(f"dof must have shape (M,); got {params['dof'].shape}.")
 
 
-def _winsorised(X: Array) -> Array:
-    """Pull gross outliers in, so that they set neither the prior's scale nor the start."""
-    low, high = np.nanquantile(X, [0.1, 0.9], axis=0)
-    margin = np.where(high > low, (high - low) / 2, np.inf)
-    clipped: Array = np.clip(X, low - margin, high + margin)
-    return clipped
-
-
-def _tamed(survey: Survey) -> Survey:
-    return attrs.evolve(survey, X=_winsorised(survey.X))
-
-
 class _StudentPass(Evaluator):
     """A t kernel is a Gaussian whose precision is scaled for each row by a hidden u ~ Gamma(ν/2, ν/2)."""
 
-    def __init__(self, gaussian: GaussianPass, dof: Array, *, learned: bool) -> None:
-        self.gaussian, self.dof, self.learned, self.block_rows = gaussian, dof, learned, gaussian.block_rows
+    def __init__(self, gaussian: GaussianPass, dof: Array, family: StudentT) -> None:
+        self.gaussian, self.dof, self.block_rows = gaussian, dof, gaussian.block_rows
+        self.learned, self.varying = family.dof is None, family.varying
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
         log_density, log_peak, moments = self.gaussian.evaluate(X, kernels)
-        sizes, size_of = np.unique(X.shape[1] - np.isnan(X).sum(axis=1), return_inverse=True)
+        sizes, size_of = np.unique((~np.isnan(self.varying(X))).sum(axis=1), return_inverse=True)
         size_of = size_of if len(sizes) > 1 else size_of[:1]
         half, halves = self.dof[kernels, None] / 2, sizes / 2
         shapes = (half + halves)[:, size_of]

@@ -11,8 +11,9 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.files import replacing
+from zmixfw.saving.version_1 import migrate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DOCUMENT = "model.json"
 
 
@@ -33,6 +34,8 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[Any, list[Array]]:
                 arrays = [_read_array(archive.read(f"{number}.npy")) for number in range(document["arrays"])]
         except (zipfile.BadZipFile, EOFError, OSError, KeyError, RuntimeError) as error:
             raise ValueError(f"it is truncated, damaged or not a zmixfw model ({error}).") from error
+    if document["version"] == 1:
+        migrate(document["content"], arrays)
     return document["content"], arrays
 
 
@@ -46,9 +49,9 @@ def _read_document(archive: zipfile.ZipFile, file_size: int) -> Any:
     document = json.loads(archive.read(DOCUMENT))
     if document["format"] != "zmixfw":
         raise ValueError("it is not a zmixfw model.")
-    if document["version"] != FORMAT_VERSION:
+    if document["version"] not in (1, FORMAT_VERSION):
         raise ValueError(
-            f"it has format version {document['version']}, and this release reads version {FORMAT_VERSION}. "
+            f"it has format version {document['version']}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade to a newer zmixfw."
         )
     return document

@@ -17,6 +17,7 @@ from zmixfw.engine.loop import Mark
 from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.mixture import Mixture
 from zmixfw.estimators.records import Attempt, Training
+from zmixfw.findings import Finding
 from zmixfw.model import MixtureModel
 from zmixfw.part import Part
 from zmixfw.registry import get_registry
@@ -25,7 +26,7 @@ from zmixfw.tuning.ranks import Ranks
 
 RECORDS: dict[str, type[Any]] = {
     cls.__name__: cls
-    for cls in (MixtureModel, Schema, Columns, Training, Member, State, Point, Attempt, Mark, Ranks)
+    for cls in (MixtureModel, Schema, Columns, Training, Member, State, Point, Attempt, Mark, Ranks, Finding)
 }
 ESTIMATORS: dict[str, type[Any]] = {
     cls.__name__: cls for cls in (Mixture, MixtureClassifier, MixtureClassifierCV)

@@ -16,7 +16,6 @@ from zmixfw.constraints.base import starting_r
 from zmixfw.engine import Fit, Member
 from zmixfw.testing import density_properties
 from zmixfw.testing.case import Case, require, require_close
-from zmixfw.trainers import Trainer
 
 MAX_SLOPE = 1e-3
 
@@ -99,7 +98,7 @@ def objective_is_reported_truly(case: Case) -> None:
 
 def _is_soft(case: Case) -> bool:
     """A trainer with its own `assign` raises another objective than the likelihood."""
-    return type(case.trainer).assign is Trainer.assign
+    return np.isclose(case.trainer.assign(np.log([[1.0], [2.0]])), np.log(3)).all().item()
 
 
 def _converged(case: Case) -> list[Member]:

@@ -15,7 +15,8 @@ from zmixfw.kernels import Kernel, Support
 from zmixfw.model import MixtureModel
 from zmixfw.registry import resolve
 from zmixfw.rows import MemoryRows, cut
-from zmixfw.survey import Survey, sketch
+from zmixfw.sketch import sketch
+from zmixfw.survey import Survey
 
 DrawCluster: TypeAlias = Callable[[np.random.Generator, int], Any]
 seeds = st.integers(0, 2**16)

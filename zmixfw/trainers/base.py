@@ -2,8 +2,11 @@
 
 from typing import ClassVar
 
+import attrs
+
 from zmixfw.arrays import Array
 from zmixfw.engine import Fit, Member, Point, Problem, State, run
+from zmixfw.engine.numbering import numbered
 from zmixfw.engine.starts import choose_start
 from zmixfw.part import Part
 from zmixfw.softmax import softmax
@@ -39,6 +42,8 @@ class Trainer(Part):
         """Run to convergence under the problem's scheme, and then under each successor that it names."""
         problem = problem.replace(assign=self.assign)
         runs = [run(problem, self.step, start or self.start(problem))]
+        if start is None and isinstance(problem.init, str):
+            runs[0] = attrs.evolve(runs[0], state=numbered(problem, runs[0].state))
         point = runs[0].state.point
         learned_r = point.r
         while (successor := problem.constraint.successor(point.weights, point.r)) is not None:

@@ -8,6 +8,7 @@ from zmixfw.arrays import Array, log
 TEMPERATURES = 2 ** np.arange(-1, 6.1, 0.5)
 FINAL_TEMPERATURES = 2 ** np.linspace(-0.5, 0.5, 11)
 VOTES = 12
+CAUTION = 30  # rows' worth of error that it costs to put all the votes on one candidate
 
 
 def _first_best(losses: Array) -> int:
@@ -38,6 +39,7 @@ def greedy_weights(chances: list[Array], truth: Array, weights: Array) -> Array:
     """Give each vote in turn to the candidate that most lowers the average's Brier score (Caruana, 2004)."""
     errors = np.array([((own - truth) * np.sqrt(weights)[:, None]).ravel() for own in chances])
     products, votes = errors @ errors.T, np.zeros(len(chances))
+    products += np.eye(len(votes)) * CAUTION * products.diagonal().min() / len(weights)
     for _ in range(VOTES):
         votes[_first_best(2 * products @ votes + products.diagonal())] += 1
     return votes / VOTES

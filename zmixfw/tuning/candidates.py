@@ -8,7 +8,7 @@ from sklearn.base import clone
 from zmixfw.arrays import Array
 from zmixfw.constraints import Constraint
 from zmixfw.estimators.classifier import MixtureClassifier
-from zmixfw.kernels import DiagonalGaussian, FactorAnalyser, FullGaussian, Kernel, StudentT
+from zmixfw.kernels import DiagonalGaussian, FactorAnalyser, FullGaussian, Kernel, ScaledKernel, StudentT
 from zmixfw.registry import resolve
 
 MAX_FULL_FEATURES = 200
@@ -31,8 +31,8 @@ def default_candidates(d: int) -> list[tuple[str, MixtureClassifier]]:
         kernels = {"raw": [diagonal, *factors], "ranks": [diagonal, *factors]}
     else:
         loose = FullGaussian(prior_strength=1 + d / 8, prior_sphericity=0.05)
-        pooled = FullGaussian(prior_strength=8 + 2 * d, prior_sphericity=0.1)
-        rounded = FullGaussian(prior_strength=30 + 8 * d, prior_sphericity=0.8)
+        pooled = FullGaussian(prior_strength=8 + 2 * d, prior_sphericity=0.1, smallest_size=1)
+        rounded = FullGaussian(prior_strength=30 + 8 * d, prior_sphericity=0.8, smallest_size=1)
         robust = StudentT(dof=4, prior_strength=2 + d / 2, prior_sphericity=0.2)
         kernels = {"raw": [loose, pooled, robust, diagonal], "ranks": [loose, rounded, robust, diagonal]}
     sharing = (
@@ -56,7 +56,10 @@ def sized(candidate: MixtureClassifier, per_class: int, shares: Array) -> Any:
     constraint = resolve(Constraint, candidate.constraint)
     if "sizes" in constraint.get_params():
         constraint = constraint.replace(sizes=sizes.tolist())
-    return clone(candidate).set_params(n_kernels=int(sizes.sum()), constraint=constraint)
+    kernel = resolve(Kernel, candidate.kernel)
+    if isinstance(kernel, ScaledKernel) and kernel.prior_clusters == ScaledKernel().prior_clusters:
+        kernel = kernel.replace(prior_clusters=int(sizes.sum()))  # many small kernels need a finer scale
+    return clone(candidate).set_params(n_kernels=int(sizes.sum()), kernel=kernel, constraint=constraint)
 
 
 def describe(candidate: MixtureClassifier) -> str:
@@ -65,7 +68,7 @@ def describe(candidate: MixtureClassifier) -> str:
         {
             name: value
             for name, value in part.get_params(deep=False).items()
-            if isinstance(value, int | float) and value
+            if isinstance(value, int | float) and value and name != "prior_clusters"
         }
         for part in parts
     ]

@@ -13,11 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from zmixfw.arrays import Array, log, normalise
-from zmixfw.data.schema import Schema, check_weights
+from zmixfw.data.schema import Schema
 from zmixfw.data.source import LocalSource, Partition, Source
 from zmixfw.estimators import setup
 from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.labelled import Labelled
+from zmixfw.findings import Finding
 from zmixfw.rows import Batch, MemoryRows
 from zmixfw.survey import Survey
 from zmixfw.tuning import blend
@@ -104,7 +105,9 @@ class MixtureClassifierCV(Labelled):
         self.classes_, self.class_totals_ = schema.classes, whole.totals[:-1]
         self.class_prior_ = setup.class_prior(self.class_prior, schema.classes, whole.totals)
         candidates = self._candidates(int((whole.n_levels == 0).sum()))
-        self.ranks_ = Ranks.of(whole) if any(scale == "ranks" for scale, _ in candidates) else Ranks({})
+        self.ranks_ = (
+            Ranks.of(whole) if any(scale == "ranks" for scale, _ in candidates) else Ranks({}, whole.findings)
+        )
         X, labels, weights = self._tuning_rows(source, whole)
         scaled = {scale: self.ranks_(X) if scale == "ranks" else X for scale, _ in candidates}
         folds = Folds.of(schema, whole, scaled, labels, weights, self.cv, seed)
@@ -122,7 +125,7 @@ class MixtureClassifierCV(Labelled):
         by_number = not (self.cv is None or np.isscalar(self.cv) or hasattr(self.cv, "split"))
         if isinstance(source, LocalSource) and (by_number or len(source.whole.X) <= MAX_TUNING_ROWS):
             X, y, given = source.whole
-            weights = np.ones(len(X)) if given is None else np.asarray(check_weights(given))
+            weights = np.ones(len(X)) if given is None else np.asarray(self._schema.weights(given))
             return self._schema.columns.encode(X), self._schema.labels(y, weights > 0), weights
         if by_number:
             raise ValueError("For a Dask collection, cv must be a number of folds or a splitter.")
@@ -178,6 +181,12 @@ class MixtureClassifierCV(Labelled):
         """log P(k | x), (n, K)."""
         posterior = self._class_posterior()
         return self._map(X, lambda rows: log(posterior(rows)))
+
+    @property
+    def findings_(self) -> dict[Any, Finding]:
+        """By column name, the steps, spikes, sentinels and wild cells in the training rows."""
+        check_is_fitted(self)
+        return {self._schema.columns.names[c]: finding for c, finding in self.ranks_.findings.items()}
 
     def summary(self) -> str:
         """What was chosen and why: every trial, best first, with its held-out figures and its weight."""

@@ -14,7 +14,8 @@ from zmixfw.data.schema import Schema
 from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.part import check_number
 from zmixfw.rows import MemoryRows, cut
-from zmixfw.survey import Survey, sketch
+from zmixfw.sketch import sketch
+from zmixfw.survey import Survey
 from zmixfw.threads import hold_blas
 from zmixfw.tuning import blend
 from zmixfw.tuning.candidates import has_fixed_size, sized
@@ -83,7 +84,7 @@ class Folds:
 
         def survey(X: Array, train: Array) -> Survey:
             rows = MemoryRows(cut(X[train], labels[train], weights[train]))
-            found = sketch(rows, n_classes)
+            found = sketch(rows, n_classes).looked_over(rows)
             # A sparse column may have no value in this fold, though it has in the data.
             found = attrs.evolve(found, low=np.nan_to_num(found.low), high=np.nan_to_num(found.high))
             return found.survey(rows, whole.names, whole.n_levels)

@@ -1,0 +1,242 @@
+"""What a numeric column holds besides ordinary measurements: steps, spikes, sentinels and wild cells.
+
+docs/real-data.md states the rules in words. All are read from a survey's sample, so they do not depend on
+the order of the rows, or on whether rows are weighted or repeated.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import attrs
+import numpy as np
+from scipy.special import chdtrc
+
+from zmixfw.arrays import Array
+from zmixfw.wild import MAX_WILD_SHARE, find_fences
+
+if TYPE_CHECKING:
+    from zmixfw.survey import Survey
+
+REPEATED = 1.999  # two rows, whatever rounding did to their weights
+SPIKE_RATIO = 8  # how much commoner than its neighbours a spike is
+MIN_SPIKE_ROWS = 8
+MAX_SPIKES = 3  # more than this in a column is a habit of rounding
+MAX_SPIKES_A_ROW = 3
+ABSURD = 10  # ranges beyond the training range
+
+
+@attrs.frozen
+class Finding:
+    """What was found in one numeric column. Print it for words.
+
+    Attributes:
+        step: The unit that its values are rounded to, or 0.
+        spikes: Values that are far commoner than their neighbours, with their shares of the cells. Each
+            kernel has its own chance of each.
+        sentinels: The same for distant values that stand for "not known". They count as missing cells.
+        fences: Cells below the first or above the second are wild, and count as missing.
+        wild: The share of the cells that are wild.
+        middle: The centre from which the fences were measured.
+
+    Example:
+        >>> print(Finding(step=1.0, sentinels={-9999.0: 0.02}))
+        steps of 1; the sentinel -9999 in 2% of cells, taken as missing
+    """
+
+    step: float = 0.0
+    spikes: Mapping[float, float] = attrs.field(factory=dict)
+    sentinels: Mapping[float, float] = attrs.field(factory=dict)
+    fences: tuple[float, float] = (-math.inf, math.inf)
+    wild: float = 0.0
+    middle: float = 0.0
+
+    @property
+    def sets_cells_aside(self) -> bool:
+        return bool(self.spikes or self.sentinels or self.wild)
+
+    def __str__(self) -> str:
+        sides = zip(("below", "above"), self.fences, strict=True)
+        beyond = " or ".join(f"{side} {fence:.4g}" for side, fence in sides if math.isfinite(fence))
+        notes = [
+            *([f"steps of {self.step:.4g}"] if self.step else []),
+            *(f"a spike at {value:.10g} in {_cells(share)}" for value, share in self.spikes.items()),
+            *(
+                f"the sentinel {v:.10g} in {_cells(share)}, taken as missing"
+                for v, share in self.sentinels.items()
+            ),
+            *([f"wild values {beyond} in {_cells(self.wild)}, taken as missing"] if self.wild else []),
+        ]
+        return "; ".join(notes) or "nothing unusual"
+
+
+def _cells(share: float) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}% of cells"
+
+
+def blanked(X: Array, findings: Mapping[int, Finding]) -> Array:
+    """A copy of X with NaN in place of spikes, sentinels and wild cells."""
+    X = np.array(X, dtype=float, order="F")
+    for column, finding in findings.items():
+        cells, (low, high) = X[:, column], finding.fences
+        if finding.wild:
+            cells[(cells < low) | (cells > high)] = np.nan
+        for value in (*finding.spikes, *finding.sentinels):
+            np.putmask(cells, is_at(cells, value), np.nan)
+    return X
+
+
+def without_absurd_cells(X: Array, plain_range: Array) -> Array:
+    """New rows with NaN where a cell lies absurdly far outside `plain_range` (2, d), or outside it as a code.
+
+    A row with nothing else to go by keeps its cells.
+    """
+    low, high = plain_range
+    span = np.where(high > low, high - low, np.nan)
+    if not (odd := np.less(X, low - span) | np.greater(X, high + span)).any():
+        return X
+    values, places = np.unique(X[odd], return_inverse=True)
+    is_code = np.array([is_all_nines(value) and abs(value) > 9 for value in values.tolist()])[places]
+    absurd = np.less(X, low - ABSURD * span) | np.greater(X, high + ABSURD * span)
+    absurd &= ~(absurd | np.isnan(X) | ~(high != low)).all(axis=1, keepdims=True)
+    absurd[odd] |= is_code
+    return np.where(absurd, np.nan, X)
+
+
+def is_at(cells: Array, value: float) -> Array:
+    """Which cells hold the value, in double or in single precision."""
+    single = float(np.float32(value)) if 1e-30 < abs(value) < 1e30 else value
+    at: Array = cells == value if single == value else (cells == value) | (cells == single)
+    return at
+
+
+def is_all_nines(value: float) -> bool:
+    """Whether a value is written as people write "not known": 99, -999.9, 9998 and so on."""
+    return re.fullmatch(r"-?(9+|9{2,}[78])(\.9+)?", f"{value:.7g}") is not None
+
+
+class _Tally(NamedTuple):
+    """A column's sorted distinct values, with the weight and the number of distinct rows of each."""
+
+    values: Array
+    masses: Array
+    rows: Array
+
+    @classmethod
+    def of(cls, cells: Array, weights: Array) -> "_Tally":
+        seen = ~np.isnan(cells)
+        values, places, rows = np.unique(cells[seen], return_inverse=True, return_counts=True)
+        return cls(values, np.bincount(places, weights[seen], len(values)), rows)
+
+    def only(self, kept: Array) -> "_Tally":
+        return _Tally(*(own[kept] for own in self))
+
+
+def examine(survey: "Survey") -> dict[int, Finding]:
+    """The findings, by place, for each numeric column that has any."""
+    X, weights = survey.X, survey.weights
+    numeric = (survey.n_levels == 0) & (survey.low < survey.high)
+    tied = (np.diff(np.sort(X, axis=0), axis=0) == 0).any(axis=0) | (weights.max() > REPEATED)
+    tallies = {c: _Tally.of(X[:, c], weights) for c in np.flatnonzero(numeric & tied).tolist()}
+    distant = {c: _distant_repeats(tally) for c, tally in tallies.items()}
+    near = {c: _spikes(tally, distant[c]) for c, tally in tallies.items()}
+    steps = {c: _step(tally.only(~near[c] & ~distant[c])) for c, tally in tallies.items()}
+    # Where most rows hold many spikes, as with pixels or word counts, they are the ends of a scale: their
+    # place says much about the other columns. They stay as values, blurred enough to attract no kernel.
+    is_sparse = sum(t.masses[near[c]].sum() / t.masses.sum() for c, t in tallies.items()) > MAX_SPIKES_A_ROW
+
+    found = {}
+    for column, (values, masses, _) in tallies.items():
+        aside = distant[column] | (near[column] & (not is_sparse))
+        shares = dict(zip(values[aside].tolist(), (masses[aside] / masses.sum()).tolist(), strict=True))
+        sentinels = {
+            value: shares.pop(value)
+            for value in values[distant[column]].tolist()
+            if _is_sentinel(value, shares[value], X[:, column], survey)
+        }
+        blur = _blur(tallies[column].only(~aside), near[column][~aside]) if is_sparse else 0.0
+        found[column] = Finding(max(steps[column], blur), shares, sentinels)
+    for column, fenced in find_fences(survey, blanked(X, found), numeric, found).items():
+        found[column] = attrs.evolve(found.get(column, Finding()), **fenced._asdict())
+    return {column: finding for column, finding in sorted(found.items()) if finding != Finding()}
+
+
+def _distant_repeats(tally: _Tally) -> Array:
+    """Repeated values that lie apart from all the others."""
+    values, masses, rows = tally
+    found = np.zeros(len(values), dtype=bool)
+    if len(values) < 3:
+        return found
+    nines = [place for place in (0, 1, 2, -3, -2, -1) if is_all_nines(values[place])]
+    # A value needs less distance if it looks like a code.
+    usual = 3 if len(values) > MIN_SPIKE_ROWS else 20
+    for places, reach in ((nines, 0.5), ([0], usual), ([-1], usual), ([0, -1], usual)):
+        apart = found.copy()
+        apart[places] = True
+        if len(rest := values[~apart]) > 1:
+            gaps = np.maximum(rest[0] - values[places], values[places] - rest[-1])
+            found[places] |= (gaps > reach * (rest[-1] - rest[0])) & (masses[places] > REPEATED)
+    # Copies of one whole row are a group, or one wild row, unless their value is a code.
+    is_code = (values == 0) | np.isin(values, values[nines])
+    return np.asarray(found & ((rows > 1) | is_code | (masses > MAX_WILD_SHARE * masses.sum())))
+
+
+def _spikes(tally: _Tally, distant: Array) -> Array:
+    """Values that are far commoner than their neighbours."""
+    values, masses, rows = tally
+    if len(values) < MIN_SPIKE_ROWS:
+        return np.zeros(len(values), dtype=bool)
+    padded, shares = np.pad(masses * ~distant, 2), masses / masses.sum()
+    neighbours = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
+    found = (masses > SPIKE_RATIO * neighbours * (1 - 1e-9)) & (shares > 0.005) & ~distant
+    # One heavy row is no spike: it should pull a kernel towards itself.
+    found &= (rows >= MIN_SPIKE_ROWS) | (values == 0) | (shares > 2 * MAX_WILD_SHARE)
+    return np.asarray(found if found.sum() <= MAX_SPIKES else found & (shares > 2 * MAX_WILD_SHARE))
+
+
+def _is_sentinel(value: float, share: float, cells: Array, survey: "Survey") -> bool:
+    """Whether a distant value only stands for "not known", and so says nothing about the class."""
+    if value == 0 or (share > MAX_WILD_SHARE and not is_all_nines(value)):
+        return False
+    known = (survey.labels >= 0) & ~np.isnan(cells)
+    totals, hits = (
+        np.bincount(survey.labels[rows], survey.weights[rows], len(survey.totals))
+        for rows in (known, known & (cells == value))
+    )
+    totals, hits = totals[totals > 0], hits[totals > 0]
+    if len(totals) < 2 or not 0 < (rate := hits.sum() / totals.sum()) < 1:
+        return True
+    statistic = ((hits - rate * totals) ** 2 / (rate * (1 - rate) * totals + 0.5)).sum()
+    return bool(chdtrc(len(totals) - 1, statistic) > 1e-3)
+
+
+def _step(tally: _Tally) -> float:
+    values, masses, _ = tally
+    if len(values) < 2 or masses[masses > REPEATED].sum() < masses.sum() / 5:
+        return 0.0
+    gaps = np.diff(values)
+    commonest = values[np.argsort(-masses.round(6), kind="stable")[:3]]
+    usual = float(np.sort(gaps)[(len(gaps) - 1) // 2])
+    # A few values off the lattice, such as a mean that filled the gaps, must not hide it.
+    for step in np.unique([gaps.min(), usual, *abs(commonest - np.roll(commonest, 1))]):
+        for origin in commonest[:2]:
+            turns = (values - origin) / step
+            on = abs(turns - turns.round()) < 0.01
+            if step <= 8 * usual and on.mean() > 0.6 and masses[on].sum() > 0.7 * masses.sum():
+                return float(step)
+    # Uneven steps, as in logarithms of counts.
+    if len(values) > max(tally.rows.sum() / 4, 20) or masses.sum() < 4 * len(values):
+        return 0.0
+    return float(np.quantile(gaps, 0.5, weights=masses[1:] + masses[:-1], method="inverted_cdf"))
+
+
+def _blur(tally: _Tally, spikes: Array) -> float:
+    """The width of the range about the largest spike in which a fair part of the other values lies."""
+    values, masses, _ = tally
+    if not spikes.any():
+        return 0.0
+    spike = (masses * spikes).argmax()
+    part = min(masses[spike] / masses[~spikes].sum(), 1) / 2
+    distances = abs(values[~spikes] - values[spike])
+    return float(np.quantile(distances, part, weights=masses[~spikes], method="inverted_cdf"))

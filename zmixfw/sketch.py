@@ -1,0 +1,174 @@
+"""Make a survey from any number of rows, in one pass or two.
+
+The sample is a function of the set of weighted rows alone. Row order, partitioning, and whether a row is
+repeated or weighted make no difference to it.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from zmixfw.arrays import Array
+from zmixfw.findings import examine
+from zmixfw.rows import Batch, Rows
+from zmixfw.survey import Survey
+from zmixfw.wild import NEAREST_TROUGH, core
+
+SAMPLE_ROWS = 8192
+CLASS_ROWS = 64  # kept from each class, however rare
+REMOTE_ROWS = 512
+HEAVY_SHARE = 1 / 128
+LARGEST_VALUE = 1e120
+
+
+class Sample(NamedTuple):
+    """Distinct rows in the order of their hashes, each with the weight of all its copies."""
+
+    keys: Array
+    X: Array
+    labels: Array
+    weights: Array
+
+    def take(self, rows: Array) -> "Sample":
+        return Sample(*(values[rows] for values in self))
+
+    def join(self, other: "Sample") -> "Sample":
+        return Sample(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def thinned(self, size: int, class_size: int = 0) -> "Sample":
+        """The `size` rows with the smallest hashes, and as many of each class as `class_size`."""
+        keys, firsts, copies = np.unique(self.keys, return_index=True, return_inverse=True)
+        labels, kept = self.labels[firsts], np.arange(len(keys)) < size
+        if len(keys) > size:
+            by_class = np.argsort(labels, kind="stable")
+            ranks = np.arange(len(keys)) - np.searchsorted(labels[by_class], labels[by_class])
+            kept[by_class[ranks < class_size]] = True
+        return Sample(keys[kept], self.X[firsts[kept]], labels[kept], np.bincount(copies, self.weights)[kept])
+
+    def totals(self, n_classes: int) -> Array:
+        return np.bincount(self.labels % (n_classes + 1), self.weights, n_classes + 1)
+
+    def scaled_to(self, totals: Array) -> "Sample":
+        """The same rows, standing for `totals` (K + 1,)."""
+        sampled = self.totals(len(totals) - 1)
+        return self._replace(weights=self.weights * (totals[self.labels] / sampled[self.labels]))
+
+
+def _rows_of(batch: Batch) -> Sample:
+    odd = np.random.PCG64(0).random_raw(batch.X.shape[1] + 1) | np.uint64(1)
+    bits = np.where(np.isnan(batch.X), np.inf, batch.X + 0.0).view(
+        np.uint64
+    )  # one pattern for NaN, one for ±0
+    bits ^= bits >> np.uint64(32)
+    keys = np.einsum("nd,d->n", bits, odd[1:]) + (batch.labels + 2).astype(np.uint64) * odd[0]
+    return Sample(keys, batch.X, batch.labels, np.ones(len(keys)) if batch.weights is None else batch.weights)
+
+
+@attrs.frozen(eq=False)
+class Sketch:
+    """The part of a survey that merges across batches.
+
+    `heavy` has the hash of every row that holds a large share of some batch, as one that does so of all the
+    rows must.
+    """
+
+    sample: Sample
+    heavy: Array
+    totals: Array
+    low: Array
+    high: Array
+    missing: Array
+
+    @classmethod
+    def of(cls, batch: Batch, n_classes: int) -> "Sketch":
+        rows, X = _rows_of(batch), batch.X
+        keys, copies = np.unique(rows.keys, return_inverse=True)
+        heavy = keys[np.bincount(copies, rows.weights) >= 0.99 * HEAVY_SHARE * rows.weights.sum()]
+        ranges = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0), np.asarray(np.isnan(X).any(axis=0))
+        return cls(rows.thinned(SAMPLE_ROWS, CLASS_ROWS), heavy, rows.totals(n_classes), *ranges)
+
+    def merge(self, other: "Sketch") -> "Sketch":
+        sample = self.sample.join(other.sample).thinned(SAMPLE_ROWS, CLASS_ROWS)
+        ranges = np.fmin(self.low, other.low), np.fmax(self.high, other.high), self.missing | other.missing
+        return Sketch(sample, np.union1d(self.heavy, other.heavy), self.totals + other.totals, *ranges)
+
+    def looked_over(self, rows: Rows) -> "Sketch":
+        """Add the rows that matter though a plain sample misses them: remote and much repeated ones."""
+        base, n_classes = self.sample, len(self.totals) - 1
+        if len(base.keys) < SAMPLE_ROWS or not np.isfinite([self.low, self.high]).all():
+            return self
+        inner = core(base.X, base.weights)
+        inner = np.where(inner[0] < inner[1], inner, [np.fmin.reduce(base.X), np.fmax.reduce(base.X)])
+        bounds = inner.mean(axis=0) + NEAREST_TROUGH * np.diff(inner, axis=0) * [[-1], [1]]
+        if not len(self.heavy) and not _is_remote(np.array([self.low, self.high]), bounds).any():
+            return self
+        heavy, remote, remote_totals = rows.reduce(
+            partial(_look, self.heavy, bounds, n_classes), _merge_looks
+        )
+        heavy = heavy.take((heavy.weights >= HEAVY_SHARE * self.totals.sum()) & ~_is_remote(heavy.X, bounds))
+        base = base.take(~np.isin(base.keys, heavy.keys) & ~_is_remote(base.X, bounds))
+        rest = (self.totals - remote_totals - heavy.totals(n_classes)).clip(1e-300)
+        sample = base.scaled_to(rest).join(heavy).join(remote.scaled_to(remote_totals))
+        share = base.weights.sum() / rest.sum() if len(base.keys) else 1.0
+        return attrs.evolve(self, sample=sample._replace(weights=sample.weights * share))
+
+    def survey(self, rows: Rows, names: Sequence[Any], n_levels: Array) -> Survey:
+        survey = self.bare_survey(rows, names, n_levels)
+        return attrs.evolve(survey, findings=examine(survey))
+
+    def bare_survey(self, rows: Rows, names: Sequence[Any], n_levels: Array) -> Survey:
+        """A survey without findings, for rows on which no family will be bound."""
+        for column in np.flatnonzero(np.isnan(self.low)).tolist():
+            raise ValueError(
+                f"Column {names[column]!r} has no values: every cell is missing. Remove it, or add rows."
+            )
+        sizes = np.maximum(abs(self.low), abs(self.high))
+        check_finite(sizes[None], names)
+        extreme = (sizes > LARGEST_VALUE) | ((sizes > 0) & (sizes < 1 / LARGEST_VALUE))
+        for column in np.flatnonzero(extreme).tolist():
+            raise ValueError(
+                f"Column {names[column]!r} has values of size {sizes[column]:.0e}, whose squares do not fit "
+                "in floating point. Rescale it."
+            )
+        # A column that varies only by rounding, as a sum of shares does, is constant.
+        high = np.where(self.high - self.low <= 16 * np.spacing(sizes), self.low, self.high)
+        # Hashes depend on the columns' units; this order does not, nor on constant columns.
+        varies = high > self.low
+        places = np.nan_to_num((self.sample.X - self.low)[:, varies] / (high - self.low)[varies], nan=-1)
+        order = np.lexsort((places @ np.sqrt(np.arange(varies.sum()) + np.e), self.sample.labels))
+        share = self.sample.weights.sum() / self.totals.sum()
+        _, X, labels, weights = self.sample.take(order).scaled_to(self.totals * share)
+        ranges = self.low, high, self.missing, names, n_levels
+        return Survey(X, labels, weights, self.totals, *ranges, rows, np.arange(len(names)))
+
+
+def sketch(rows: Rows, n_classes: int) -> Sketch:
+    return rows.reduce(partial(Sketch.of, n_classes=n_classes), Sketch.merge)
+
+
+def check_finite(X: Array, names: Sequence[Any]) -> None:
+    if (infinite := np.isinf(X)).any():
+        name = names[int(infinite.any(axis=0).argmax())]
+        raise ValueError(f"Column {name!r} contains infinity. Use NaN for a value that is not known.")
+
+
+_Look = tuple[Sample, Sample, Array]
+
+
+def _is_remote(X: Array, bounds: Array) -> Array:
+    remote: Array = (np.less(X, bounds[0]) | np.greater(X, bounds[1])).any(axis=1)
+    return remote
+
+
+def _look(heavy: Array, bounds: Array, n_classes: int, batch: Batch) -> _Look:
+    rows = _rows_of(batch)
+    remote, repeated = rows.take(_is_remote(rows.X, bounds)), rows.take(np.isin(rows.keys, heavy))
+    return repeated.thinned(len(heavy)), remote.thinned(REMOTE_ROWS, 1), remote.totals(n_classes)
+
+
+def _merge_looks(left: _Look, right: _Look) -> _Look:
+    heavy = left[0].join(right[0])
+    return heavy.thinned(len(heavy.keys)), left[1].join(right[1]).thinned(REMOTE_ROWS, 1), left[2] + right[2]
