@@ -1,5 +1,7 @@
 """Data, and reference mathematics written with SciPy alone."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 from scipy import special, stats
@@ -61,6 +63,14 @@ def mixed_table(n_rows=300, seed=0):
 
 def with_gaps(X, share, seed=0):
     return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
+
+
+def peak_bytes(function):
+    tracemalloc.start()
+    function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def agreement(labels, truth):

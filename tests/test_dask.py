@@ -15,6 +15,7 @@ from distributed import Client, LocalCluster, wait
 
 from tests.helpers import Logistic, assert_same_model, mixed_table, three_classes, with_gaps
 from zmixfw import Mixture, MixtureClassifier
+from zmixfw.data.source import open_source
 from zmixfw.rows import cut
 from zmixfw.trainers import LambdaAveraging
 
@@ -175,3 +176,27 @@ def test_bad_collections_are_refused():
 def test_dask_knows_the_size_of_prepared_rows():
     # Were they thought small, the scheduler would move them between workers, and never spill them.
     assert X.nbytes <= sizeof(list(cut(X, y, None))) < 2 * X.nbytes
+
+
+def test_values_and_a_column_of_one_parquet_frame(tmp_path):
+    table = pd.DataFrame(np.tile(X, 3)).add_prefix("x").assign(y=y, w=np.arange(1200) % 3)
+    for number in range(6):
+        table[200 * number : 200 * number + 200].to_parquet(tmp_path / f"{number}.parquet")
+    frame, expected = dd.read_parquet(tmp_path), MixtureClassifier(**QUICK).fit(X[:, :2], y, table["w"])
+    for labels, weights in ((frame.y, frame.w), (frame.y.values, frame.w.values)):
+        found = MixtureClassifier(**QUICK).fit(frame[["x0", "x1"]].values, labels, weights)
+        assert_same_model(found.model_, expected.model_, 1e-8)
+
+
+def test_unknown_categories_are_no_level():
+    table, labels = mixed_table()
+    frame = dd.from_pandas(table, 3).astype({"colour": "category"})
+    fitted = MixtureClassifier(**QUICK).partial_fit(frame, labels, classes=np.unique(labels))
+    assert fitted.columns_.levels[1] == ["blue", "green", "red"]
+
+
+def test_only_rows_that_are_on_the_cluster_are_kept_there(client):
+    array, frame = (lazy(X) + 0).persist(), dd.from_pandas(pd.DataFrame(X), 3).persist()
+    small, same_shape = da.ones(3).persist(), (0 * lazy(X)[:, :1]).persist()
+    assert all(open_source(own).in_memory for own in (array, array + 1, frame, frame.drop(columns=[0])))
+    assert not any(open_source(lazy(X) - own).in_memory for own in (1, small, same_shape))

@@ -1,7 +1,5 @@
 """Inputs that break other mixture libraries, under default settings."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +14,7 @@ from tests.helpers import (
     assert_same_model,
     blobs,
     covariances,
+    peak_bytes,
     three_classes,
 )
 from zmixfw import Mixture, MixtureClassifier, MixtureModel
@@ -26,14 +25,6 @@ from zmixfw.kernels import DiagonalGaussian, FullGaussian
 
 def cluster(X, n_kernels=2, seed=0, **options):
     return Mixture(n_kernels, random_state=seed, **options).fit(X)
-
-
-def peak_bytes(function):
-    tracemalloc.start()
-    function()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 @pytest.mark.parametrize("form", FAMILIES)

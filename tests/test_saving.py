@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 from sklearn.exceptions import NotFittedError
 
-from tests.helpers import Logistic, assert_same_model, mixed_table, three_classes
+from tests.helpers import Logistic, assert_same_model, mixed_table, peak_bytes, three_classes
 from zmixfw import Mixture, MixtureClassifier, load, register, registry, save
 from zmixfw.constraints import FixedZ
 from zmixfw.kernels import FactorAnalyser, Product, StudentT
@@ -143,6 +143,21 @@ def test_a_tampered_file_is_refused(edit, message, path):
             archive.writestr(name, data)
     with pytest.raises(ValueError, match=message):
         load(path)
+
+
+def test_an_array_cannot_be_used_over_and_over(path):
+    content = {"type": "objects", "items": [{"type": "array", "number": 0}] * 2000}
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(
+            "model.json", json.dumps({"format": "zmixfw", "version": 1, "arrays": 1, "content": content})
+        )
+        archive.writestr("0.npy", npy(np.zeros(10**5)))
+
+    def refuse():
+        with pytest.raises(ValueError, match="damaged"):
+            load(path)
+
+    assert peak_bytes(refuse) < 1e7
 
 
 def test_a_compression_bomb_is_refused(path):

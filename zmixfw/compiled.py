@@ -13,7 +13,7 @@ MIN_CELLS = 8192
 def _load() -> Any:
     try:
         return import_module("zmixfw.loops")
-    except (ImportError, RuntimeError):  # the second if Numba has nowhere to write its cache
+    except ImportError:
         return None
 
 

@@ -9,16 +9,26 @@ import numpy as np
 
 from zmixfw.arrays import Array
 
-_compile: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
-    cache=True, nogil=True, fastmath={"contract"}, error_model="numpy"
-)
+
+def _compile(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    options: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
+
+    def compiled(function: Callable[..., Any]) -> Any:
+        # With a signature, Numba compiles and caches now, so trouble with its cache cannot surface in a fit.
+        try:
+            return numba.njit(signature, cache=True, **options)(function)
+        except Exception:  # the cache is damaged, the disk is full, or there is nowhere to write
+            return numba.njit(signature, **options)(function)
+
+    return compiled
+
 
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
 
 
-@_compile
+@_compile("(f8,)")
 def _exp(x: float) -> Any:
     """exp on [-700, 0] in plain arithmetic, which the compiler vectorises; the C library's does not."""
     shifted = x * 1.4426950408889634 + _ROUNDER
@@ -34,7 +44,7 @@ def _exp(x: float) -> Any:
     return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
-@_compile
+@_compile("(f8[:, ::1], f8)")
 def softmax(values: Array, floor: float) -> tuple[Array, Array]:
     m, n = values.shape
     peaks, totals = values[0].copy(), np.zeros(n)
@@ -58,7 +68,7 @@ def softmax(values: Array, floor: float) -> tuple[Array, Array]:
     return peaks, totals
 
 
-@_compile
+@_compile("(f8[:, ::1], intp)")
 def fill_products(terms: Array, d: int) -> None:
     place = d + 1
     for a in range(1, d + 1):
@@ -69,7 +79,7 @@ def fill_products(terms: Array, d: int) -> None:
             place += 1
 
 
-@_compile
+@_compile("(f8[:, ::1], f8[:, ::1], intp)")
 def sparse_product(weights: Array, terms: Array, limit: int) -> Array | None:
     """weights @ terms.T over the weights that are not 0, or None if there are more than `limit`."""
     m, n = weights.shape

@@ -152,6 +152,25 @@ class MixtureModel:
         class_given_kernel = self.class_given_kernel
         return self._by_block(X, None, lambda resp, *_: np.minimum(resp.T @ class_given_kernel, 1))
 
+    def likeliest_class(self, X: Any) -> Array:
+        """The class with the highest P(k | x), (n,)."""
+        shares, size = self.class_given_kernel, max(2**20 // self.n_classes, 1)
+
+        def choose(resp: Array, *_: Any) -> Array:
+            return np.hstack(
+                [(resp.T[rows] @ shares).argmax(axis=1) for rows in slices(0, resp.shape[1], size)]
+            )
+
+        return self._by_block(X, None, choose)
+
+    def label_posterior(self, X: Any, labels: Array) -> Array:
+        """P(k | x) for each row's own class k in `labels`, (n,)."""
+        shares = self.class_given_kernel
+        return self._map_blocks(
+            X,
+            lambda rows, block: np.einsum("nm,mn->n", self.kernel_posterior(block), shares[:, labels[rows]]),
+        )
+
     def class_log_posterior(self, X: Any) -> Array:
         """log P(k | x), (n, K). It stays accurate where the probability itself underflows."""
         members: list[Index] = [np.flatnonzero(column) for column in self.weights.T]

@@ -1,7 +1,7 @@
 """Training rows, cut into batches. Threads, files and clusters differ only in who maps over them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import pairwise
 from typing import Protocol, TypeVar
 
@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, slices
-from zmixfw.threads import ordered_map
+from zmixfw.threads import ordered_reduce
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class MemoryRows:
         self.batches = list(batches)
 
     def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
-        return reduce(merge, ordered_map(function, self.batches))
+        return ordered_reduce(function, merge, self.batches)
 
 
 def cut(X: Array, labels: Array, weights: Array | None) -> Iterator[Batch]:
@@ -63,7 +63,7 @@ def cut(X: Array, labels: Array, weights: Array | None) -> Iterator[Batch]:
     cuts = np.array([piece.start for piece in slices(0, n_rows, size)] + [n_rows])
     # Cut between classes where that is nearly as even: each piece of a class has a fixed cost.
     ends = np.cumsum(np.bincount(labels[order] + 1)) if order is not None else cuts[-1:]
-    nearest = ends[abs(ends - cuts[:, None]).argmin(axis=1)]
+    nearest = ends[((ends[1:] + ends[:-1]) / 2).searchsorted(cuts)]
     cuts = np.unique([0, *np.where(abs(nearest - cuts) < size / 4, nearest, cuts)])
 
     for start, stop in pairwise(cuts):

@@ -18,7 +18,7 @@ from zmixfw.survey import Survey
 from zmixfw.wild import NEAREST_TROUGH, core
 
 SAMPLE_ROWS = 8192
-CLASS_ROWS = 64  # kept from each class, however rare
+CLASS_ROWS = 64  # kept from each class, however rare, unless there are hundreds
 REMOTE_ROWS = 512
 HEAVY_SHARE = 1 / 128
 LARGEST_VALUE = 1e120
@@ -57,6 +57,10 @@ class Sample(NamedTuple):
         return self._replace(weights=self.weights * (totals[self.labels] / sampled[self.labels]))
 
 
+def _class_rows(n_classes: int) -> int:
+    return min(max(2 * SAMPLE_ROWS // n_classes, 2), CLASS_ROWS)
+
+
 def _rows_of(batch: Batch) -> Sample:
     odd = np.random.PCG64(0).random_raw(batch.X.shape[1] + 1) | np.uint64(1)
     bits = np.where(np.isnan(batch.X), np.inf, batch.X + 0.0).view(
@@ -88,10 +92,10 @@ class Sketch:
         keys, copies = np.unique(rows.keys, return_inverse=True)
         heavy = keys[np.bincount(copies, rows.weights) >= 0.99 * HEAVY_SHARE * rows.weights.sum()]
         ranges = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0), np.asarray(np.isnan(X).any(axis=0))
-        return cls(rows.thinned(SAMPLE_ROWS, CLASS_ROWS), heavy, rows.totals(n_classes), *ranges)
+        return cls(rows.thinned(SAMPLE_ROWS, _class_rows(n_classes)), heavy, rows.totals(n_classes), *ranges)
 
     def merge(self, other: "Sketch") -> "Sketch":
-        sample = self.sample.join(other.sample).thinned(SAMPLE_ROWS, CLASS_ROWS)
+        sample = self.sample.join(other.sample).thinned(SAMPLE_ROWS, _class_rows(len(self.totals) - 1))
         ranges = np.fmin(self.low, other.low), np.fmax(self.high, other.high), self.missing | other.missing
         return Sketch(sample, np.union1d(self.heavy, other.heavy), self.totals + other.totals, *ranges)
 

@@ -16,7 +16,7 @@ def softmax(values: Array, floor: float = NEGLIGIBLE) -> Array:
     Entries further than `floor` below their column's largest become exactly 0.
     A column with no finite entry gives NaN.
     """
-    if loops := loops_for(values.size):
+    if values.flags.c_contiguous and values.dtype == float and (loops := loops_for(values.size)):
         peaks, totals = loops.softmax(values, floor)
     else:
         peaks = values.max(axis=0)

@@ -48,6 +48,12 @@ class Survey:
         steps[list(self.findings)] = [finding.step for finding in self.findings.values()]
         return steps
 
+    @property
+    def runs(self) -> list[slice]:
+        """The sampled rows of each label that has any."""
+        cuts = [0, *(np.flatnonzero(np.diff(self.labels)) + 1).tolist(), len(self.labels)]
+        return list(map(slice, cuts, cuts[1:]))
+
     def select(self, columns: Array) -> "Survey":
         """The survey of some of the columns."""
         ranges = {
@@ -73,16 +79,16 @@ class Survey:
         return np.where(np.isnan(centred), 0, centred), observed_mean(centred**2, self.weights[:, None])[0]
 
 
-def observed_mean(X: Array, resp: Array) -> Array:
+def observed_mean(X: Array, resp: Any) -> Array:
     """Means (M, d) of the cells that are not NaN, weighted by each column of `resp` (n, M).
 
-    Where a kernel sees no cell of a column, it gets the mean over all kernels.
+    Where a kernel sees no cell of a column, it gets the mean over all kernels. `resp` may be sparse.
     """
     observed = ~np.isnan(X)
     if observed.all():
         means: Array = resp.T @ X / resp.sum(axis=0)[:, None]
         return means
-    sums, counts = resp.T @ np.where(observed, X, 0), resp.T @ observed
+    sums, counts = resp.T @ np.where(observed, X, 0), resp.T @ observed.astype(float)
     overall = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), np.finfo(float).tiny)
     return np.asarray(np.divide(sums, counts, out=np.tile(overall, (len(sums), 1)), where=counts > 0))
 

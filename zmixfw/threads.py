@@ -4,12 +4,14 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from functools import cache, reduce
 from typing import Any, TypeVar
 
+import joblib
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller sees it)
+import sklearn.utils.extmath  # noqa: F401  (and scikit-learn's OpenMP)
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -17,26 +19,22 @@ R = TypeVar("R")
 
 
 class _Cores:
-    """BLAS limits are global, so the first user sets them and the last one restores them."""
-
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.users = 0
-        self.count = 1
-        self.limiter: Any = None
+        self.lock = threading.RLock()
+        self.taken: list[int] = []  # what BLAS was allowed, for each limit of ours that is in force
         self.pools: dict[int, ThreadPoolExecutor] = {}
         self.local = threading.local()
 
-    def pool(self) -> ThreadPoolExecutor:
+    def pool(self, count: int) -> ThreadPoolExecutor:
         with self.lock:
-            if self.count not in self.pools:
-                self.pools[self.count] = ThreadPoolExecutor(
-                    self.count, "zmixfw", initializer=setattr, initargs=(self.local, "serial", True)
+            if count not in self.pools:
+                self.pools[count] = ThreadPoolExecutor(
+                    count, "zmixfw", initializer=setattr, initargs=(self.local, "serial", True)
                 )
-            return self.pools[self.count]
+            return self.pools[count]
 
     def forget_threads(self) -> None:
-        self.lock, self.pools = threading.Lock(), {}
+        self.lock, self.pools = threading.RLock(), {}
 
 
 _cores = _Cores()
@@ -45,39 +43,75 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries(user_api: str) -> Any:
+    return ThreadpoolController().select(user_api=user_api)
+
+
+def _limits(user_api: str) -> list[int]:
+    return [library.num_threads for library in _libraries(user_api).lib_controllers]
+
+
+_cpu_count = cache(joblib.cpu_count)
+
+
+def _allowed_without_blas() -> int:
+    """Some BLAS libraries, such as Accelerate, cannot be asked. The same limits reach OpenMP."""
+    given = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"))
+    return max(
+        min(_cpu_count(), *_limits("openmp"), *(int(own) for own in given if own.isdecimal()), 2**16), 1
+    )
 
 
 @contextmanager
-def hold_blas() -> Iterator[None]:
-    """Take over the threads that BLAS was allowed, so that limits set by joblib or the user apply to us."""
-    with _cores.lock:
-        if _cores.users == 0:
-            allowed = [library.num_threads for library in _blas().lib_controllers]
-            _cores.count = min(allowed, default=os.cpu_count() or 1)
-            _cores.limiter = _blas().limit(limits=1)
-        _cores.users += 1
-    try:
-        yield
-    finally:
+def hold_blas() -> Iterator[int]:
+    """Take over the threads that BLAS was allowed, so that limits set by joblib or the user apply to us.
+
+    threadpoolctl needs each limit to be lifted by the thread that set it. So whoever finds BLAS unlimited
+    limits it for a while, and the others leave it alone.
+    """
+    with ExitStack() as held:
         with _cores.lock:
-            _cores.users -= 1
-            if _cores.users == 0:
-                _cores.limiter.restore_original_limits()
+            allowed = _limits("blas")
+            if max(allowed, default=1) > 1:
+                limit = ExitStack()
+                limit.enter_context(_libraries("blas").limit(limits=1))
+                if _limits("blas") == allowed:  # a thread of the user's is in charge of the limits
+                    limit.close()
+                else:
+                    _cores.taken.append(min(allowed))
+                    held.callback(_release, limit, min(allowed))
+            count = max([*_cores.taken, min(allowed)]) if allowed else _allowed_without_blas()
+        yield count
 
 
-def ordered_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """Map over threads, in order. Only a few results wait at a time, so memory does not grow with items."""
-    with hold_blas():
-        if len(items) < 2 or _cores.count < 2 or getattr(_cores.local, "serial", False):
-            yield from map(function, items)
-            return
-        pool = _cores.pool()
+def _release(limit: ExitStack, count: int) -> None:
+    with _cores.lock:
+        _cores.taken.remove(count)
+        limit.close()
+
+
+def ordered_reduce(function: Callable[[T], R], merge: Callable[[R, R], R], items: Sequence[T]) -> R:
+    """Map over threads, and merge in order. Few results wait at a time, so memory does not grow with items."""
+    with hold_blas() as count:
+        if len(items) < 2 or count < 2 or getattr(_cores.local, "serial", False):
+            return reduce(merge, map(function, items))
+        pool = _cores.pool(count)
         waiting: deque[Future[R]] = deque()
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > 2 * _cores.count:
+
+        def results() -> Iterator[R]:
+            for item in items:
+                waiting.append(pool.submit(_held, function, item))
+                if len(waiting) > 2 * count:
+                    yield waiting.popleft().result()
+            while waiting:
                 yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+
+        try:
+            return reduce(merge, results())
+        finally:
+            wait(waiting)
+
+
+def _held(function: Callable[[T], R], item: T) -> R:
+    with hold_blas():  # some libraries' limits apply to one thread only
+        return function(item)

@@ -41,9 +41,7 @@ def core(X: Array, weights: Array) -> Array:
 
 def find_fences(survey: "Survey", X: Array, numeric: Array, findings: Mapping[int, Any]) -> dict[int, Fenced]:
     """For each column with wild cells: its two fences, and their share. X has no spikes or sentinels."""
-    cores = np.array(
-        [core(X[survey.labels == k], survey.weights[survey.labels == k]) for k in np.unique(survey.labels)]
-    )
+    cores = np.array([core(X[rows], survey.weights[rows]) for rows in survey.runs])
     low, high = np.fmin.reduce(cores[:, 0]), np.fmax.reduce(cores[:, 1])
     steps = np.array([findings[c].step if c in findings else 0.0 for c in range(X.shape[1])])
     middle, half = (low + high) / 2, np.maximum((high - low) / 2, steps)

@@ -1,39 +1,47 @@
 """The columns that a model was trained on, and the codes of those that hold categories."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice, repeat
 from typing import Any, TypeAlias
 
 import attrs
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.data.source import is_frame
+from zmixfw.data import frames
+from zmixfw.data.frames import as_frame, is_frame, plain
 
 MAX_LEVELS = 1000
+LIBRARIES = ("pandas", "polars", "pyarrow")
 Levels: TypeAlias = Mapping[int, frozenset[Any]]
-
-_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
-_CATEGORIES = {"string", "boolean", "categorical"}
 
 
 @attrs.frozen(eq=False)
 class Columns:
-    """Column names (numbers, for an array), and for each categorical column its levels in code order."""
+    """The training columns.
+
+    Attributes:
+        names: Their names, or their numbers for an array.
+        levels: By place, each categorical column's levels in the order of their codes.
+        from_frame: Whether they came as a data frame.
+        library: Whose frame that was: "pandas", "polars" or "pyarrow".
+    """
 
     names: Sequence[Any]
     levels: Mapping[int, Sequence[Any]]
     from_frame: bool
+    library: str = attrs.field(default="pandas", validator=attrs.validators.in_(LIBRARIES))
 
     @classmethod
     def of(cls, template: Any, levels: Levels) -> "Columns":
-        names = (
-            [_plain(name) for name in template.columns] if is_frame(template) else range(template.shape[1])
+        ordered = {column: in_order(found) for column, found in sorted(levels.items())}
+        if not is_frame(template):
+            return cls(list(range(template.shape[1])), ordered, False)
+        library = str(template.implementation)
+        return cls(
+            list(map(plain, template.columns)), ordered, True, library if library in LIBRARIES else "pandas"
         )
-        ordered = {
-            column: sorted(found, key=lambda level: (isinstance(level, str), level))
-            for column, found in sorted(levels.items())
-        }
-        return cls(list(names), ordered, is_frame(template))
 
     @property
     def n_levels(self) -> Array:
@@ -49,7 +57,7 @@ class Columns:
         return attrs.evolve(self, levels=merged)
 
     def check(self, template: Any) -> None:
-        """scikit-learn compares names only when all are text. This compares the rest."""
+        """scikit-learn compares names only when all are text, and not for every library."""
         names = Columns.of(template, {}).names
         if self.from_frame and is_frame(template) and names != self.names:
             raise ValueError(f"The columns must be {self.names}, in that order, as in fit; got {names}.")
@@ -58,68 +66,60 @@ class Columns:
 
     def encode(self, X: Any) -> Array:
         """Numbers (n, d), with codes for categories. A level that `fit` never saw is missing."""
-        if not is_frame(X):
+        if (frame := as_frame(X)) is None:
             return np.asarray(X)
-        if not self.levels and all(isinstance(t, np.dtype) and t.kind in "biuf" for t in X.dtypes):
-            return np.asarray(X.to_numpy(dtype=float if X.dtypes.nunique() > 1 else None))
-        matrix = np.empty(X.shape, order="F")
-        for column, (name, cells) in enumerate(X.items()):
+        if not self.levels and (matrix := _plain_numbers(frame)) is not None:
+            return matrix
+        matrix = np.empty(frame.shape, order="F")
+        for column, cells in enumerate(frame.iter_columns()):
             if column in self.levels:
-                matrix[:, column] = _codes(cells, self.levels[column], name)
-            elif _holds_categories(cells, name) and cells.notna().any():
-                raise ValueError(f"Column {name!r} held numbers in fit, but now holds {_first(cells)!r}.")
+                matrix[:, column] = _codes(cells, self.levels[column])
+            elif frames.holds_categories(cells):
+                first = plain(frames.present(cells)[1][0])
+                raise ValueError(f"Column {cells.name!r} held numbers in fit, but now holds {first!r}.")
             else:
-                matrix[:, column] = cells.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
+                matrix[:, column] = frames.numbers(cells)
         return matrix
 
-    def fill(self, X: Any, filled: Array) -> Any:
-        """The frame X with its empty cells taken from the numbers `filled`. Integers become floats."""
-        result, guesses = X.copy(), self.decode(filled, X.index)
-        for column, (_, cells) in enumerate(X.items()):
-            if not (gaps := cells.isna().to_numpy()).any():
-                continue
-            values = guesses.iloc[gaps, column].tolist()
-            if column not in self.levels:
-                cells = cells.copy() if cells.dtype.kind == "f" else cells.astype("Float64")
-                values = np.array(values, getattr(cells.dtype, "numpy_dtype", cells.dtype))
-            elif cells.dtype == "category":
-                own = {_plain(level): level for level in cells.cat.categories}
-                cells = cells.cat.add_categories([level for level in set(values) if level not in own])
-                values = [own.get(level, level) for level in values]
-            else:
-                cells = cells.astype(object) if gaps.all() else cells.copy()
-            cells.iloc[gaps] = values
-            result.isetitem(column, cells)
-        return result
+    def _values(self, column: int, numbers: Array) -> Any:
+        levels = self.levels.get(column)
+        return numbers if levels is None else [levels[code] for code in numbers.astype(int).tolist()]
 
-    def decode(self, matrix: Array, index: Any = None) -> Any:
-        """A data frame with levels in place of codes."""
-        import pandas
+    def fill(self, frame: Any, numbers: Array) -> Any:
+        """The user's frame with its empty cells taken from `numbers`. Integers become floats."""
+        changed = []
+        for column, cells in enumerate(frame.iter_columns()):
+            is_numeric = column not in self.levels
+            if (gaps := np.isnan(frames.numbers(cells)) if is_numeric else ~frames.present(cells)[0]).any():
+                changed.append(
+                    frames.filled(cells, gaps, self._values(column, numbers[gaps, column]), is_numeric)
+                )
+        return (frame.with_columns(changed) if changed else frame.clone()).to_native()
 
-        columns = dict(enumerate(matrix.T))
-        for column, levels in self.levels.items():
-            columns[column] = np.array(levels, dtype=object)[columns[column].astype(int)]
-        return pandas.DataFrame(columns, index=index).set_axis(self.names, axis=1).infer_objects()
+    def decode(self, matrix: Array) -> Any:
+        """A data frame of the kind that training had, with levels in place of codes."""
+        columns = {name: self._values(column, matrix[:, column]) for column, name in enumerate(self.names)}
+        return nw.from_dict(columns, backend=nw.Implementation.from_string(self.library)).to_native()  # type: ignore[arg-type]
+
+
+def in_order(levels: Iterable[Any]) -> list[Any]:
+    return sorted(levels, key=lambda level: (isinstance(level, str), level))
 
 
 def find_levels(X: Any) -> Levels:
     """The levels in each text, category or boolean column of a data frame."""
-    if not is_frame(X):
+    if not is_frame(X) or _plain_numbers(X[:1]) is not None:
         return {}
-    levels = {}
-    for column, (name, cells) in enumerate(X.items()):
-        if _holds_categories(cells, name) and cells.notna().any():
-            levels[column] = frozenset(map(_plain, cells.dropna().unique()[: MAX_LEVELS + 1]))
-    return levels
-
-
-def declared_levels(X: Any) -> dict[int, list[Any]]:
-    """The levels that the types of a data frame's columns allow, whether or not they occur."""
-    types = enumerate(X.dtypes) if is_frame(X) else ()
-    allowed = {
-        column: [False, True] if own.kind == "b" else getattr(own, "categories", ()) for column, own in types
+    return {
+        column: frozenset(islice(frames.distinct(frames.present(cells)[1]).values(), MAX_LEVELS + 1))
+        for column, cells in enumerate(X.iter_columns())
+        if frames.holds_categories(cells)
     }
-    return {column: list(map(_plain, levels[:MAX_LEVELS])) for column, levels in allowed.items()}
+
+
+def declared_levels(X: Any, columns: Iterable[int]) -> Levels:
+    """The levels that the types of those columns allow, whether or not they occur."""
+    return {column: frozenset(map(plain, frames.declared(X[:, column])[:MAX_LEVELS])) for column in columns}
 
 
 def merge_levels(left: Levels, right: Levels) -> Levels:
@@ -129,39 +129,27 @@ def merge_levels(left: Levels, right: Levels) -> Levels:
     return merged
 
 
-def _holds_categories(cells: Any, name: Any) -> bool:
-    from pandas.api.types import infer_dtype
-
-    content = infer_dtype(cells, skipna=True)
-    if content in _NUMBERS | _CATEGORIES:
-        return content in _CATEGORIES
-    if cells.isna().all():
-        return False
-    if content.startswith("mixed"):
-        types = sorted({type(cell).__name__ for cell in cells.dropna()})
-        raise ValueError(f"Column {name!r} holds {' and '.join(types)}. Make it all numbers or all text.")
-    raise ValueError(f"Column {name!r} holds {content} values. Turn it into numbers or text, or drop it.")
+def _plain_numbers(frame: Any) -> Array | None:
+    """All the cells at once, if the library can give them as numbers. A loop over columns is far slower."""
+    types = getattr(frame.to_native(), "dtypes", [None])
+    if not all(isinstance(own, np.dtype) and own.kind in "iuf" for own in set(types)):
+        return None
+    return np.asarray(frame.to_native(), dtype=float if len(set(types)) > 1 else None)
 
 
-def _codes(cells: Any, levels: Sequence[Any], name: Any) -> Array:
-    places, found = cells.factorize()
-    found = [_plain(level) for level in found]
+def _codes(cells: Any, levels: Sequence[Any]) -> Array:
+    places, values = frames.present(cells)
+    found = frames.distinct(values)
     # 1 for "1" is another reading of the same file, not a new level.
-    if found and not {isinstance(level, str) for level in found} & {
-        isinstance(level, str) for level in levels
-    }:
+    if found and {isinstance(own, str) for own in found.values()}.isdisjoint(
+        isinstance(own, str) for own in levels
+    ):
+        first = next(found[value] for value in values if value in found)
         raise ValueError(
-            f"Column {name!r} held values like {levels[0]!r} in fit, but now holds {found[0]!r}."
+            f"Column {cells.name!r} held values like {levels[0]!r} in fit, but now holds {first!r}."
         )
     code_of = {level: code for code, level in enumerate(levels)}
-    codes: Array = np.array([*(code_of.get(level, np.nan) for level in found), np.nan])[places]
+    known = {value: code_of.get(level, np.nan) for value, level in found.items()}
+    codes = np.full(len(cells), np.nan)
+    codes[places] = np.fromiter(map(known.get, values, repeat(np.nan)), float, len(values))
     return codes
-
-
-def _first(cells: Any) -> Any:
-    return _plain(cells.dropna().iloc[0])
-
-
-def _plain(value: Any) -> Any:
-    value = value.item() if isinstance(value, np.generic) else value
-    return value if isinstance(value, str | int | float) else str(value)

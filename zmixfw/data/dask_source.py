@@ -8,11 +8,13 @@ import attrs
 import dask.array as da
 import numpy as np
 from dask.base import compute, is_dask_collection, persist
+from dask.core import get_dependencies
 from dask.delayed import delayed
 
 from zmixfw.arrays import Array
 from zmixfw.data.allocator import reuse_memory
-from zmixfw.data.source import Encode, Partition, RereadRows, checked_partition, fold, is_frame
+from zmixfw.data.frames import as_frame
+from zmixfw.data.source import Encode, LocalSource, Partition, RereadRows, as_column, checked_partition, fold
 from zmixfw.rows import Batch, Rows
 from zmixfw.threads import hold_blas
 
@@ -36,10 +38,10 @@ class DaskSource:
                 f"X must have two dimensions and a known number of columns; got shape {X.shape}."
             )
         _check_order(X, y, weights)
-        template = X._meta if is_frame(X) else np.empty((0, X.shape[1]), X.dtype)
+        template = np.empty((0, X.shape[1]), X.dtype) if isinstance(X, da.Array) else as_frame(X._meta)
         pieces, lengths = _pieces(X), _lengths(X)
         columns = [
-            [None] * len(pieces) if values is None else _aligned(name, values, pieces, lengths)
+            [None] * len(pieces) if values is None else _aligned(name, values, X, pieces)
             for name, values in (("y", y), ("sample_weight", weights))
         ]
         parts = [delayed(_partition)(*part) for part in zip(pieces, *columns, strict=True)]
@@ -62,6 +64,21 @@ class DaskSource:
             for part, length in zip(self.parts, self.lengths, strict=True)
         ]
         return da.concatenate(blocks, allow_unknown_chunksizes=True)
+
+    def pick(self, rows: Array, function: Callable[[Partition], Array]) -> Array:
+        lengths = self.lengths
+        if np.isnan(lengths).any():
+            lengths = compute(*(delayed(_length)(part) for part in self.parts))
+        apply, ends = (
+            _once(lambda part, own: LocalSource(part, False).pick(own, function)),
+            np.cumsum(lengths),
+        )
+        wanted = zip(self.parts, np.split(rows, rows.searchsorted(ends[:-1])), ends - lengths, strict=True)
+        tasks = [delayed(_call)(apply, part, own - start) for part, own, start in wanted if len(own)]
+        return np.concatenate(compute(*tasks, optimize_graph=False))
+
+    def whole_table(self, n_rows: int) -> Any:
+        return np.empty((n_rows, 0))
 
 
 @attrs.frozen(eq=False)
@@ -103,6 +120,10 @@ def _partition(X: Any, y: Any, weights: Any) -> Partition | None:
     return None if is_empty else checked_partition(X, y, weights)
 
 
+def _length(part: Partition | None) -> int:
+    return 0 if part is None else len(part.X)
+
+
 def _check_order(X: Any, *columns: Any) -> None:
     """Rows are paired by place, and dask.dataframe.from_pandas sorts them by their index."""
     indexes = (
@@ -129,29 +150,55 @@ def _lengths(collection: Any) -> list[float]:
     )
 
 
-def _aligned(name: str, values: Any, pieces: list[Any], lengths: list[float]) -> list[Any]:
-    """Labels or weights, cut as X is. Partitions of unknown length are taken to match if their numbers do."""
-    if is_dask_collection(values) and np.array_equal(_lengths(values), lengths, equal_nan=True):
-        return _pieces(values)
-    lengths = list(compute(*map(delayed(len), pieces))) if np.isnan(lengths).any() else lengths
-    if not is_dask_collection(values):
-        values = da.from_array(
-            np.full(int(sum(lengths)), values) if np.isscalar(values) else np.asarray(values), -1
-        )
-    values = (
-        values.copy().compute_chunk_sizes() if isinstance(values, da.Array) else values.to_dask_array(True)
+def _known_lengths(collection: Any, pieces: list[Any]) -> Array:
+    lengths = _lengths(collection)
+    return np.array(
+        compute(*map(delayed(len), pieces), optimize_graph=False) if np.isnan(lengths).any() else lengths
     )
-    if len(values) != sum(lengths):
-        raise ValueError(f"X has {sum(lengths)} rows, but {name} has {len(values)}.")
-    ends = np.cumsum(lengths)
-    return [
-        delayed(np.asarray)(values[end - length : end]) for end, length in zip(ends, lengths, strict=True)
-    ]
+
+
+def _aligned(name: str, values: Any, X: Any, pieces: list[Any]) -> list[Any]:
+    """Labels or weights, cut as X is. Two frames with equally many partitions are taken to be cut alike."""
+    are_frames = not isinstance(X, da.Array) and hasattr(values, "divisions")
+    if are_frames and values.npartitions == X.npartitions:
+        return _pieces(values)
+    lengths = _known_lengths(X, pieces)
+    ends = lengths.cumsum()
+    if is_dask_collection(values):
+        own = _pieces(values)
+        own_lengths = _known_lengths(values, own)
+    else:
+        own = [np.full(ends[-1], values) if np.isscalar(values) else as_column(name, values)]
+        own_lengths = np.array([len(own[0])])
+    if own_lengths.sum() != ends[-1]:
+        raise ValueError(f"X has {ends[-1]} rows, but {name} has {own_lengths.sum()}.")
+    starts = own_lengths.cumsum() - own_lengths
+    if not is_dask_collection(values):
+        return [
+            delayed(own[0][end - length : end], traverse=False)
+            for end, length in zip(ends, lengths, strict=True)
+        ]
+    cut = []
+    for start, end in zip(ends - lengths, ends, strict=True):
+        first = max(starts.searchsorted(start, "right") - 1, 0)
+        overlapping = own[first : max(starts.searchsorted(end), first + 1)]
+        cut.append(delayed(_joined)(name, overlapping, start - starts[first], end - starts[first]))
+    return cut
+
+
+def _joined(name: str, pieces: list[Any], start: int, stop: int) -> Array:
+    return np.concatenate([as_column(name, piece) for piece in pieces])[start:stop]
 
 
 def _is_persisted(collection: Any) -> bool:
+    """Whether all the rows come from memory on a cluster, and not only something that they are combined with."""
     try:
         from distributed import futures_of
     except ImportError:
         return False
-    return bool(futures_of(collection))
+    held = {future.key for future in futures_of(collection)}
+    if not held:
+        return False
+    graph = dict(collection.__dask_graph__())
+    needs = {key: get_dependencies(graph, key) for key in graph}
+    return all(key in held for key, own in needs.items() if not own)

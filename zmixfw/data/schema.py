@@ -11,7 +11,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from zmixfw.arrays import Array
 from zmixfw.data.columns import MAX_LEVELS, Columns, Levels, find_levels, merge_levels
-from zmixfw.data.source import Partition, Source, is_frame
+from zmixfw.data.frames import is_frame
+from zmixfw.data.source import Partition, Source
 from zmixfw.rows import Batch, cut
 from zmixfw.sketch import check_finite
 
@@ -42,12 +43,14 @@ class Schema:
             )
         if classes is not None:
             classes = np.asarray(classes)
+            classes = classes.astype(object) if classes.dtype.kind == "T" else classes
         classes = found.classes if classes is None else _distinct(classes[~is_marker(classes, unlabeled)])
         if not len(classes):
             raise ValueError(f"Every row is marked as unlabelled ({unlabeled!r}). Use Mixture to cluster.")
         if classes.dtype == object and not isinstance(classes[0], str):
             classes = np.array(classes.tolist())
-        check_classification_targets(np.repeat(classes, 2))
+        if not all(hasattr(label, "closed") for label in classes[:1]):  # intervals, as from pandas.cut
+            check_classification_targets(np.repeat(classes, 2))
         return cls(columns, classes, unlabeled, (float(found.n_rows), float(found.weight)))
 
     def labels(self, y: Array, counted: Any = True) -> Array:
@@ -112,7 +115,9 @@ class _Findings(NamedTuple):
             classes = np.zeros(1, dtype=int)
         else:
             classes = _distinct(y[~is_marker(y, unlabeled) & (True if weights is None else weights > 0)])
-        levels = find_levels(part.X if weights is None or not is_frame(part.X) else part.X.iloc[weights > 0])
+        levels = find_levels(
+            part.X if weights is None or not is_frame(part.X) else part.X[np.flatnonzero(weights)]
+        )
         sizes = (len(part.X),) * 2 if weights is None else (weights.sum(), int(np.count_nonzero(weights)))
         return cls(levels, classes, *sizes)
 
@@ -152,7 +157,7 @@ def is_marker(y: Array, marker: Any) -> Array:
 def check_present(labels: Array) -> None:
     if _is_absent(labels).any():
         raise ValueError(
-            "y contains NaN or None. Drop those rows, or pass unlabeled=float('nan') to use them."
+            "y contains NaN, None or masked labels. Drop those rows, or pass unlabeled=float('nan') to use them."
         )
 
 

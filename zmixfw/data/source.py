@@ -1,22 +1,23 @@
 """Where the user's rows live: in memory, in a file, or in a Dask collection."""
 
 from collections.abc import Callable, Iterable
-from functools import reduce
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import attrs
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
-from zmixfw.arrays import Array, slices
+from zmixfw.arrays import Array, Index, slices
+from zmixfw.data.frames import as_frame, is_frame
 from zmixfw.rows import MAX_BATCH_CELLS, Batch, MemoryRows, Rows
-from zmixfw.threads import ordered_map
+from zmixfw.threads import ordered_reduce
 
 T = TypeVar("T")
 
 
 class Partition(NamedTuple):
-    """Some rows as the user gave them: an array or a data frame, with labels and weights or None."""
+    """Some rows as the user gave them: an array or a Narwhals frame, with labels and weights or None."""
 
     X: Any
     y: Any
@@ -40,9 +41,11 @@ class Source(Protocol):
     def map(self, function: Callable[[Partition], Array], example: Callable[[], Array]) -> Any:
         """Stack one row of output for each row. `example` gives output of the right type and width."""
 
+    def pick(self, rows: Array, function: Callable[[Partition], Array]) -> Array:
+        """Like `map`, but at once and only for the given sorted row numbers."""
 
-def is_frame(X: Any) -> bool:
-    return hasattr(X, "iloc") and hasattr(X, "columns")
+    def whole_table(self, n_rows: int) -> Any:
+        """What a splitter is shown: the user's own X, or as many empty rows if that is not at hand."""
 
 
 def open_source(X: Any, y: Any = None, weights: Any = None) -> Source:
@@ -61,15 +64,15 @@ def checked_partition(X: Any, y: Any, weights: Any) -> Partition:
     """Check the shapes, without copying the data."""
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
-    if not is_frame(X):
+    if (frame := as_frame(X)) is None:
         X = check_array(X, dtype="numeric", ensure_all_finite=False, input_name="X")
         X = X if X.dtype.kind in "biuf" else check_array(X, dtype=float, ensure_all_finite=False)
-    elif not all(X.shape):
+    elif not all((X := frame).shape):
         raise ValueError(f"X needs at least one row and one column; got shape {X.shape}.")
     if y is not None:
         y = column_or_1d(_as_labels(y), warn=True)
     if weights is not None:
-        weights = np.full(len(X), weights) if np.isscalar(weights) else np.asarray(weights)
+        weights = np.full(len(X), weights) if np.isscalar(weights) else as_column("sample_weight", weights)
     for name, values in (("y", y), ("sample_weight", weights)):
         if values is not None and values.shape != (len(X),):
             raise ValueError(
@@ -79,8 +82,22 @@ def checked_partition(X: Any, y: Any, weights: Any) -> Partition:
     return Partition(X, y, weights)
 
 
+def as_column(name: str, values: Any) -> Array:
+    """Labels or weights as an array."""
+    if name == "y":
+        return _as_labels(values)
+    return np.asarray(np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else values)
+
+
 def _as_labels(y: Any) -> Array:
     """An array in which a gap or a marker has not turned the labels beside it into floats or text."""
+    if np.ma.isMaskedArray(y) and np.ma.is_masked(y):
+        return np.array(y.tolist(), dtype=object)
+    if (frame := as_frame(y)) is not None and frame.shape[1] == 1:
+        return _as_labels(frame[:, 0].to_native())[:, None]
+    cells = nw.from_native(y, series_only=True, pass_through=True)
+    if isinstance(cells, nw.Series) and not cells.dtype.is_float() and cells.null_count():
+        return np.fromiter(cells.to_list(), dtype=object)
     labels = np.asarray(y)
     if (
         isinstance(y, list | tuple)
@@ -88,8 +105,7 @@ def _as_labels(y: Any) -> Array:
         and not all(isinstance(one, str) for one in y)
     ):
         return np.array(y, dtype=object)
-    is_nullable = hasattr(y, "isna") and not isinstance(getattr(y, "dtype", labels.dtype), np.dtype)
-    return np.asarray(y.astype(object)) if is_nullable and y.isna().any() else labels
+    return labels.astype(object) if labels.dtype.kind == "T" else labels
 
 
 @attrs.frozen(eq=False)
@@ -105,24 +121,34 @@ class LocalSource:
         n_rows, width = self.whole.X.shape
         return slices(0, n_rows, min(max(MAX_BATCH_CELLS // width, 256), max(n_rows // 8, 2048), 2**15))
 
-    def _part(self, span: slice) -> Partition:
-        X, y, weights = self.whole
-        rows = X.iloc[span] if is_frame(X) else X[span]
-        return Partition(rows, *(None if values is None else values[span] for values in (y, weights)))
+    def _part(self, rows: Index) -> Partition:
+        if isinstance(rows, slice) and rows == slice(0, len(self.whole.X)):
+            return self.whole
+        return Partition(*(None if values is None else values[rows] for values in self.whole))
 
     def reduce(self, function: Callable[[Partition], T], merge: Callable[[T, T], T]) -> T:
-        return reduce(merge, ordered_map(lambda span: function(self._part(span)), self._spans()))
+        return ordered_reduce(lambda span: function(self._part(span)), merge, self._spans())
 
     def rows(self, encode: Encode) -> Rows:
         return RereadRows(self, encode) if self.on_disk else MemoryRows(encode(self.whole))
 
     def map(self, function: Callable[[Partition], Array], example: Callable[[], Array]) -> Any:
-        spans, output = self._spans(), None
-        for span, values in zip(spans, ordered_map(lambda s: function(self._part(s)), spans), strict=True):
-            if output is None:
-                output = np.empty((len(self.whole.X), *values.shape[1:]), values.dtype)
-            output[span] = values
+        if len(spans := self._spans()) == 1:
+            return self.reduce(function, np.append)
+        empty = example()
+        output = np.empty((len(self.whole.X), *empty.shape[1:]), empty.dtype)
+
+        def write(span: slice) -> None:
+            output[span] = function(self._part(span))
+
+        ordered_reduce(write, lambda *_: None, spans)
         return output
+
+    def pick(self, rows: Array, function: Callable[[Partition], Array]) -> Array:
+        return function(self._part(rows))
+
+    def whole_table(self, n_rows: int) -> Any:
+        return self.whole.X.to_native() if is_frame(self.whole.X) else self.whole.X
 
 
 @attrs.frozen(eq=False)

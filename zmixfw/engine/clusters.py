@@ -118,12 +118,12 @@ def rough_groups(points: Array, survey: Survey, n_groups: int) -> Array:
 
     It uses neither the user's seed nor the number of kernels, so fits of all sizes share one objective.
     """
-    rng, labels = np.random.default_rng(0), np.unique(survey.labels)
-    share = -(-n_groups // max((labels >= 0).sum(), 1))
-    groups = np.empty(len(points), dtype=int)
-    for place, label in enumerate(labels):
-        rows = survey.labels == label
-        count = min(share if label >= 0 else n_groups, max(rows.sum() // ROWS_PER_GROUP, 1))
-        centres = k_means(points[rows], survey.weights[rows], count, rng, rough=True)
-        groups[rows] = closeness(centres, points[rows]).argmax(axis=1) + place * n_groups
+    rng, groups = np.random.default_rng(0), np.empty(len(points), dtype=int)
+    share = -(-n_groups // max(np.count_nonzero(survey.totals[:-1]), 1))
+    for place, rows in enumerate(survey.runs):
+        count = share if survey.labels[rows.start] >= 0 else n_groups
+        groups[rows] = place * n_groups
+        if (count := min(count, (rows.stop - rows.start) // ROWS_PER_GROUP)) > 1:
+            centres = k_means(points[rows], survey.weights[rows], count, rng, rough=True)
+            groups[rows] += closeness(centres, points[rows]).argmax(axis=1)
     return groups

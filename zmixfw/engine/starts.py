@@ -136,7 +136,9 @@ def _point_from(problem: Problem, resp: Array, r: Array) -> Point:
     survey, used = problem.survey, resp.any(axis=0)
     params = problem.kernel.init(survey.X, np.where(used, resp, 1e-9 * survey.weights[:, None]))
     problem.kernel.check_names(params, "init returned")
-    counts = resp.T @ (survey.labels[:, None] == np.arange(r.shape[1]))
+    firsts, by_label = [rows.start for rows in survey.runs], np.zeros((len(r), r.shape[1] + 1))
+    by_label[:, survey.labels[firsts]] = np.add.reduceat(resp, firsts).T
+    counts = by_label[:, :-1]
     # EM never revives a weight of 0, so each class gets a little of every kernel that it may use.
     counts += np.outer(used, counts.sum(axis=0)) / (4 * len(r))
     even = (r > 0) / (r > 0).sum(axis=0)
@@ -194,6 +196,6 @@ def discrimination(rows: Rows, model: MixtureModel) -> float:
 
 
 def _discrimination(model: MixtureModel, batch: Batch) -> float:
-    chances = model.class_posterior(batch.X)[np.arange(len(batch.X)), batch.labels]
+    chances = model.label_posterior(batch.X, batch.labels)
     terms = np.log(np.maximum(chances, 1e-12)) * (batch.labels >= 0)
     return float(terms.sum() if batch.weights is None else terms @ batch.weights)

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from zmixfw.arrays import Array
 from zmixfw.data.columns import Columns
+from zmixfw.data.frames import is_frame
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Encode, Partition, Source, open_source
 from zmixfw.registry import KINDS, RUN_TIME, get_registry, register
@@ -82,7 +83,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if not reset:
             check_is_fitted(self)
         source = open_source(X, y, sample_weight)
-        validate_data(self, source.template, skip_check_array=True, reset=reset)
+        template = source.template
+        validate_data(
+            self, template.to_native() if is_frame(template) else template, skip_check_array=True, reset=reset
+        )
         if not reset:
             self._schema.columns.check(source.template)
         return source

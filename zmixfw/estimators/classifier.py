@@ -112,9 +112,15 @@ class MixtureClassifier(Labelled, OnlineEstimator):
         self, survey: Survey, train: Callable[[int], tuple[Problem, Fit]]
     ) -> tuple[Problem, Fit]:
         labelled = survey.totals[:-1]
+        if len(labelled) > setup.MAX_KERNELS:
+            raise ValueError(
+                f"There are {len(labelled):,} classes, and the limit is {setup.MAX_KERNELS:,} for a kernel each. "
+                "If y is a measurement, this is the wrong model. Otherwise let them share a smaller n_kernels."
+            )
+        most = min(setup.MAX_KERNELS // len(labelled), 5)
         return train(
             len(labelled)
-            * int(np.clip((labelled.mean() + 1e-6) // (3 * (survey.low < survey.high).sum() + 30), 1, 5))
+            * int(np.clip((labelled.mean() + 1e-6) // (3 * (survey.low < survey.high).sum() + 30), 1, most))
         )
 
     def _publish(self, problem: Problem, fit: Fit) -> None:
@@ -137,6 +143,9 @@ class MixtureClassifier(Labelled, OnlineEstimator):
 
     def _class_posterior(self) -> Callable[[Array], Array]:
         return self._posterior(MixtureModel.class_posterior)
+
+    def _likeliest(self) -> Callable[[Array], Array]:
+        return self._posterior(MixtureModel.likeliest_class)
 
     def class_log_posterior(self) -> Callable[[Array], Array]:
         """A function from numeric rows (n, d) to log P(k | x), without the checks of `predict_log_proba`."""

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.arrays import Array
-from zmixfw.data.source import Partition, is_frame
+from zmixfw.data.frames import is_frame
+from zmixfw.data.source import Partition
 from zmixfw.estimators import criteria
 from zmixfw.estimators.base import Estimator
 from zmixfw.estimators.records import Training
@@ -72,8 +73,8 @@ class ModelEstimator(Estimator):
             return np.where(np.isnan(rows), guesses, rows)
 
         filled = source.map(fill, lambda: np.empty((0, len(schema.columns.names))))
-        if is_frame(X) and isinstance(filled, np.ndarray):
-            return schema.columns.fill(X, filled)
+        if is_frame(source.template) and isinstance(filled, np.ndarray):
+            return schema.columns.fill(source.template, filled)
         if schema.columns.levels:
             raise ValueError(
                 "For a Dask data frame with categories, call X.map_partitions(estimator.impute)."

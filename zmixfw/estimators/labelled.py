@@ -20,6 +20,10 @@ class Labelled(ClassifierMixin, Estimator):  # type: ignore[misc]
         """A function from numeric rows to P(k | x). It may be sent to a worker."""
         raise NotImplementedError
 
+    def _likeliest(self) -> Callable[[Array], Array]:
+        posterior = self._class_posterior()
+        return lambda rows: posterior(rows).argmax(axis=1)
+
     def _labels(self, y: Any) -> Any:
         if y is None:
             name = type(self).__name__
@@ -30,8 +34,8 @@ class Labelled(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """The likeliest label of each row, (n,)."""
-        posterior, classes = self._class_posterior(), self.classes_
-        return self._map(X, lambda rows: classes[posterior(rows).argmax(axis=1)])
+        choose, classes = self._likeliest(), self.classes_
+        return self._map(X, lambda rows: classes[choose(rows)])
 
     def predict_proba(self, X: Any) -> Any:
         """P(k | x), (n, K), with columns in the order of `classes_`."""
@@ -39,10 +43,10 @@ class Labelled(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the labelled rows that are classified right."""
-        source, schema, posterior = (
+        source, schema, choose = (
             self._open(X, self._labels(y), sample_weight),
             self._schema,
-            self._class_posterior(),
+            self._likeliest(),
         )
 
         def count(part: Partition) -> Array:
@@ -52,7 +56,7 @@ class Labelled(ClassifierMixin, Estimator):  # type: ignore[misc]
                 raise ValueError(
                     f"y holds {part.y[known].tolist()[0]!r}, but the classes are {schema.classes.tolist()}."
                 )
-            right = schema.classes[posterior(schema.matrix(part.X)).argmax(axis=1)][known] == part.y[known]
+            right = schema.classes[choose(schema.matrix(part.X))][known] == part.y[known]
             weights = np.ones(len(right)) if weights is None else weights[known]
             return np.array([weights @ right, weights.sum()])
 

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.data.columns import declared_levels
+from zmixfw.data.columns import declared_levels, in_order, merge_levels
 from zmixfw.engine import Fit, Run
 from zmixfw.engine.stepwise import absorb
 from zmixfw.estimators.single import SingleModelEstimator
@@ -36,7 +36,10 @@ class OnlineEstimator(SingleModelEstimator):
             if not (first or np.array_equal(schema.classes, self._schema.classes)):
                 raise ValueError(f"classes must stay {self._schema.classes.tolist()}, as in the first call.")
             known = (schema if first else self._schema).columns
-            grown = known.extended(schema.columns.levels).extended(declared_levels(source.template))
+            declared = source.reduce(lambda part: declared_levels(part.X, known.levels), merge_levels)
+            grown = known.extended(schema.columns.levels).extended(
+                {c: in_order(own) for c, own in declared.items()}
+            )
             has_new_levels, may_grow = grown.levels != known.levels, first or stream is not None
             if has_new_levels and not may_grow:
                 warnings.warn(

@@ -1,6 +1,7 @@
 """The typical spread of the rows within a cluster, which no one cell or cluster can distort."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from zmixfw.arrays import Array
 from zmixfw.survey import Survey, observed_mean
@@ -19,8 +20,8 @@ def within_covariance(survey: Survey, groups: Array, noise: Array, *, full: bool
     weights = survey.weights[:, None]
     centred, totals = survey.centred()
     cells = np.where(np.isnan(survey.X), np.nan, centred)
-    members = weights * (groups[:, None] == np.unique(groups))
-    own = members.argmax(axis=1)
+    own = np.unique(groups, return_inverse=True)[1]
+    members = csr_array((survey.weights, own, np.arange(len(own) + 1)))
     residuals = cells - observed_mean(cells, members)[own]
     residuals *= np.sqrt(_discounts(observed_mean(residuals**2, members) + noise, members.sum(axis=0)))[own]
     variances = observed_mean(residuals**2, weights)[0]

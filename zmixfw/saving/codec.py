@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
 import attrs
@@ -34,6 +35,11 @@ ESTIMATORS: dict[str, type[Any]] = {
 SPLITTERS: dict[str, type[Any]] = {
     cls.__name__: cls
     for cls in (
+        model_selection.GroupKFold,
+        model_selection.GroupShuffleSplit,
+        model_selection.LeaveOneGroupOut,
+        model_selection.PredefinedSplit,
+        model_selection.StratifiedGroupKFold,
         model_selection.KFold,
         model_selection.StratifiedKFold,
         model_selection.ShuffleSplit,
@@ -67,6 +73,8 @@ class Encoder:
             return {"type": "float", "text": repr(value)}
         if name == "NAType":  # as a marker, pandas.NA means what NaN does
             return self.encode(math.nan)
+        if name == "Interval":  # a label from pandas.cut
+            return {"type": "interval", "items": self.encode([value.left, value.right, value.closed])}
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if isinstance(value, list | range):
@@ -118,7 +126,12 @@ def _registered_name(part: Part) -> str:
 
 class Decoder:
     def __init__(self, arrays: list[Array]) -> None:
-        self.arrays = arrays
+        self.arrays = dict(enumerate(arrays))
+
+    def _array(self, number: int) -> Array:
+        if number not in self.arrays:  # each use could be copied, and a small file would become gigabytes
+            raise ValueError(f"it is damaged: array {number} is missing, or is used more than once.")
+        return self.arrays.pop(number)
 
     def _fields(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         return {name: self.decode(value) for name, value in fields.items()}
@@ -130,13 +143,15 @@ class Decoder:
             return node
         match node["type"]:
             case "array":
-                return self.arrays[node["number"]]
+                return self._array(node["number"])
             case "scalar":
-                return self.arrays[node["number"]][()]
+                return self._array(node["number"])[()]
             case "objects":
                 return np.array(self.decode(node["items"]), dtype=object)
             case "float":
                 return float(node["text"])
+            case "interval":
+                return import_module("pandas").Interval(*self.decode(node["items"]))
             case "dict":
                 return dict(self.decode(node["items"]))
             case "random-state":

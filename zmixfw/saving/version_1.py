@@ -26,8 +26,17 @@ def migrate(node: Any, arrays: list[Array]) -> None:
             attempt["fields"]["marks"] = []
             if node["options"]["n_kernels"] != "auto":
                 attempt["fields"] |= {
-                    "init": node["fitted"]["model_"],
+                    "init": _copied(node["fitted"]["model_"], arrays),
                     "n_kernels": attempt["fields"]["n_kernels"] or node["fitted"]["n_kernels_"],
                 }
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
         migrate(child, arrays)
+
+
+def _copied(node: Any, arrays: list[Array]) -> Any:
+    if isinstance(node, list):
+        return [_copied(child, arrays) for child in node]
+    if isinstance(node, dict) and "number" in node:
+        arrays.append(arrays[node["number"]])
+        return {**node, "number": len(arrays) - 1}
+    return {key: _copied(child, arrays) for key, child in node.items()} if isinstance(node, dict) else node

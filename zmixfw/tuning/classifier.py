@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from zmixfw.arrays import Array, log, normalise
 from zmixfw.data.schema import Schema
-from zmixfw.data.source import LocalSource, Partition, Source
+from zmixfw.data.source import Partition, Source
 from zmixfw.estimators import setup
 from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.labelled import Labelled
@@ -23,10 +23,9 @@ from zmixfw.rows import Batch, MemoryRows
 from zmixfw.survey import Survey
 from zmixfw.tuning import blend
 from zmixfw.tuning.candidates import default_candidates, describe
+from zmixfw.tuning.folds import MAX_TUNING_ROWS, tuning_rows
 from zmixfw.tuning.ranks import Ranks
 from zmixfw.tuning.search import Folds, Trial, search
-
-MAX_TUNING_ROWS = 20_000
 
 
 class MixtureClassifierCV(Labelled):
@@ -56,6 +55,8 @@ class MixtureClassifierCV(Labelled):
         >>> MixtureClassifierCV(random_state=0).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
         True
     """
+
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     def __init__(
         self,
@@ -93,13 +94,16 @@ class MixtureClassifierCV(Labelled):
     def _allows_missing(self) -> bool:
         return all(candidate._allows_missing() for _, candidate in self._candidates(1))
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Tune and train, on the same input as `MixtureClassifier.fit`. If this raises, nothing changes."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Tune and train, on the same input as `MixtureClassifier.fit`. If this raises, nothing changes.
+
+        `groups` (n,) goes to the splitter. If `cv` is a number or None, each group stays within one fold.
+        """
         with self._draft() as draft:
-            draft._fit(draft._open(X, self._labels(y), sample_weight, reset=True))
+            draft._fit(draft._open(X, self._labels(y), sample_weight, reset=True), groups)
         return self
 
-    def _fit(self, source: Source) -> None:
+    def _fit(self, source: Source, groups: Any) -> None:
         self._schema = schema = Schema.discover(source, self.unlabeled)
         whole, seed = self._survey(source), int(check_random_state(self.random_state).randint(2**31))
         self.classes_, self.class_totals_ = schema.classes, whole.totals[:-1]
@@ -108,28 +112,21 @@ class MixtureClassifierCV(Labelled):
         self.ranks_ = (
             Ranks.of(whole) if any(scale == "ranks" for scale, _ in candidates) else Ranks({}, whole.findings)
         )
-        X, labels, weights = self._tuning_rows(source, whole)
+        tuning = tuning_rows(source, schema, whole, self.cv, groups, seed)
+        X = tuning.X
         scaled = {scale: self.ranks_(X) if scale == "ranks" else X for scale, _ in candidates}
-        folds = Folds.of(schema, whole, scaled, labels, weights, self.cv, seed)
+        folds = Folds.of(schema, whole, scaled, tuning)
         progress = partial(tqdm, unit=" models", disable=not self.verbose)
         chosen = self._choose(folds, list(progress(search(folds, candidates, seed, self.n_jobs), "Trying")))
         surveys = {"raw": whole}
         if "ranks" in self.scales_:
             surveys["ranks"] = self._survey(source, partial(_ranked_batches, schema, self.ranks_))
         refits = [delayed(trial.estimator.fitted_copy)(schema, surveys[trial.scale]) for trial in chosen]
-        n_jobs = self.n_jobs if isinstance(whole.rows, MemoryRows) and len(X) <= MAX_TUNING_ROWS else 1
+        n_jobs = (
+            self.n_jobs if isinstance(whole.rows, MemoryRows) and schema.weighed[0] <= MAX_TUNING_ROWS else 1
+        )
         fitted = Parallel(n_jobs, return_as="generator")(refits)
         self.estimators_ = list(progress(fitted, "Refitting", len(chosen)))
-
-    def _tuning_rows(self, source: Source, whole: Survey) -> tuple[Array, Array, Array]:
-        by_number = not (self.cv is None or np.isscalar(self.cv) or hasattr(self.cv, "split"))
-        if isinstance(source, LocalSource) and (by_number or len(source.whole.X) <= MAX_TUNING_ROWS):
-            X, y, given = source.whole
-            weights = np.ones(len(X)) if given is None else np.asarray(self._schema.weights(given))
-            return self._schema.columns.encode(X), self._schema.labels(y, weights > 0), weights
-        if by_number:
-            raise ValueError("For a Dask collection, cv must be a number of folds or a splitter.")
-        return whole.X, whole.labels, whole.weights
 
     def _choose(self, folds: Folds, trials: list[Trial]) -> list[Trial]:
         truth, weights, totals = folds.truth, folds.weights, self.class_totals_

@@ -1,24 +1,22 @@
 """Cross-validate candidates at growing sizes, dropping those that stop improving."""
 
 from collections.abc import Iterator
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import attrs
 import numpy as np
-from sklearn.model_selection import check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
 from zmixfw.arrays import Array
 from zmixfw.data.schema import Schema
 from zmixfw.estimators.classifier import MixtureClassifier
-from zmixfw.part import check_number
 from zmixfw.rows import MemoryRows, cut
 from zmixfw.sketch import sketch
 from zmixfw.survey import Survey
 from zmixfw.threads import hold_blas
 from zmixfw.tuning import blend
 from zmixfw.tuning.candidates import has_fixed_size, sized
+from zmixfw.tuning.folds import Part, TuningRows
 
 # Kernels a class, and how many of the candidates may go on to that size.
 RUNGS = ((1, None), (3, None), (8, 4), (24, 3), (64, 2), (160, 2))
@@ -40,20 +38,6 @@ class Trial(NamedTuple):
     brier: float
 
 
-def splits(cv: Any, labels: Array, seed: int) -> list[tuple[Array, Array]]:
-    if cv is not None and not isinstance(cv, Integral):
-        return list(check_cv(cv).split(labels[:, None], labels))
-    known = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))
-    if len(known) < 2:
-        raise ValueError("Cross-validation needs at least 2 labelled rows; got 1 sample.")
-    count = (5 if len(known) < 1500 else 3) if cv is None else cv
-    check_number("cv", count, 2, whole=True)
-    # StratifiedKFold refuses classes with fewer rows than folds. Dealing the rows out in turn does not.
-    known = known[np.argsort(labels[known], kind="stable")]
-    tests = (known[fold :: int(count)] for fold in range(min(int(count), len(known))))
-    return [(np.setdiff1d(np.arange(len(labels)), test), test) for test in tests]
-
-
 @attrs.frozen(eq=False)
 class Folds:
     """For each scale, each fold's training survey and held-out rows. The other fields describe those rows."""
@@ -66,43 +50,26 @@ class Folds:
     n_distinct: int
 
     @classmethod
-    def of(
-        cls,
-        schema: Schema,
-        whole: Survey,
-        scaled: dict[str, Array],
-        labels: Array,
-        weights: Array,
-        cv: Any,
-        seed: int,
-    ) -> "Folds":
-        n_classes, counted = len(schema.classes), np.where(weights > 0, labels, -1)
-        pairs = [(train, test[counted[test] >= 0]) for train, test in splits(cv, counted, seed)]
-        pairs = [(train, test) for train, test in pairs if len(test) and (counted[train] >= 0).any()]
-        if not pairs:
-            raise ValueError("No fold of cv has labelled rows both to train on and to test.")
+    def of(cls, schema: Schema, whole: Survey, scaled: dict[str, Array], tuning: TuningRows) -> "Folds":
+        n_classes, labels = len(schema.classes), tuning.labels
 
-        def survey(X: Array, train: Array) -> Survey:
-            rows = MemoryRows(cut(X[train], labels[train], weights[train]))
+        def survey(X: Array, train: Part) -> Survey:
+            rows = MemoryRows(cut(X[train.rows], labels[train.rows], train.weights))
             found = sketch(rows, n_classes).looked_over(rows)
             # A sparse column may have no value in this fold, though it has in the data.
             found = attrs.evolve(found, low=np.nan_to_num(found.low), high=np.nan_to_num(found.high))
             return found.survey(rows, whole.names, whole.n_levels)
 
-        folds = {scale: [(survey(X, train), X[test]) for train, test in pairs] for scale, X in scaled.items()}
-        tested, shares = (
-            np.concatenate([test for _, test in pairs]),
+        folds = {
+            scale: [(survey(X, train), X[test.rows]) for train, test in tuning.folds]
+            for scale, X in scaled.items()
+        }
+        tested, weights = map(np.concatenate, zip(*(test for _, test in tuning.folds), strict=True))
+        truth, shares = (
+            (labels[tested, None] == np.arange(n_classes)) * 1.0,
             whole.totals[:-1] / whole.totals[:-1].sum(),
         )
-        truth = np.eye(n_classes)[labels[tested]]
-        return cls(
-            schema,
-            folds,
-            truth,
-            weights[tested] / weights[tested].sum(),
-            shares,
-            int((whole.labels >= 0).sum()),
-        )
+        return cls(schema, folds, truth, weights / weights.sum(), shares, int((whole.labels >= 0).sum()))
 
     def only(self, scale: str) -> "Folds":
         return attrs.evolve(self, folds={scale: self.folds[scale]})

@@ -1,0 +1,110 @@
+"""The cells of any data frame that Narwhals knows, such as those of pandas, Polars and Arrow."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from zmixfw.arrays import Array
+
+
+def as_frame(X: Any) -> Any:
+    """X as a Narwhals frame, or None if it is no data frame."""
+    if isinstance(X, np.ndarray | list):
+        return None
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise ValueError("X is a lazy frame. Call its collect(), or pass a Dask collection.")
+    if frame is X and hasattr(X, "__arrow_c_stream__") and hasattr(X, "schema"):  # such as a record batch
+        frame = frame if isinstance(frame, nw.DataFrame) else nw.from_arrow(X, backend="pyarrow")
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def is_frame(X: Any) -> bool:
+    """Whether checked rows are a frame, and not an array."""
+    return isinstance(X, nw.DataFrame)
+
+
+def plain(value: Any) -> Any:
+    """A level or a name as a value that can be saved and compared."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def present(cells: Any) -> tuple[Array, list[Any]]:
+    """Which cells of a column are not missing, and their values."""
+    values, is_null = cells.to_list(), cells.is_null().to_numpy()
+    kept = (
+        [value for value, null in zip(values, is_null.tolist(), strict=True) if not null]
+        if is_null.any()
+        else values
+    )
+    return ~is_null, kept
+
+
+def distinct(values: Iterable[Any]) -> dict[Any, Any]:
+    """Each distinct value's level. NaN is a missing cell in every library."""
+    return {value: plain(value) for value in set(values) if value == value}
+
+
+def holds_categories(cells: Any) -> bool:
+    """Whether a column holds text, categories or booleans, rather than numbers or nothing."""
+    dtype = cells.dtype
+    if dtype.is_numeric():
+        return False
+    values = present(cells)[1]
+    if dtype in (nw.Categorical, nw.Enum):
+        return bool(distinct(values))
+    kinds = {_kind(cls) for cls in set(map(type, values))}
+    if kinds <= {"float"} or kinds in ({"str"}, {"bool"}):
+        return not kinds <= {"float"}
+    if len(kinds) > 1:
+        raise ValueError(
+            f"Column {cells.name!r} holds {' and '.join(sorted(kinds))}. Make it all numbers or all text."
+        )
+    kind = str(dtype).partition("(")[0].lower() if dtype not in (nw.Object, nw.Unknown) else kinds.pop()
+    raise ValueError(f"Column {cells.name!r} holds {kind} values. Turn it into numbers or text, or drop it.")
+
+
+def _kind(cls: type) -> str:
+    kinds: dict[str, Any] = {"bool": bool | np.bool_, "float": Real | Decimal, "str": str}
+    return next((kind for kind, types in kinds.items() if issubclass(cls, types)), cls.__name__)
+
+
+def numbers(cells: Any) -> Array:
+    """A column of numbers or of nothing, with NaN for its missing cells."""
+    if cells.dtype.is_integer() or cells.dtype.is_float():
+        return np.asarray(cells.to_numpy(), dtype=float)
+    found, (places, values) = np.full(len(cells), np.nan), present(cells)
+    found[places] = values
+    return found
+
+
+def declared(cells: Any) -> list[Any]:
+    """The values that a column's type allows, whether or not they occur."""
+    if cells.dtype == nw.Boolean:
+        return [False, True]
+    return list(cells.cat.get_categories().to_list()) if cells.dtype in (nw.Categorical, nw.Enum) else []
+
+
+def filled(cells: Any, gaps: Array, guesses: list[Any], is_numeric: bool) -> Any:
+    """A column with guesses in its gaps. It keeps its type if that can hold them."""
+    if is_numeric:
+        dtype = cells.dtype if cells.dtype.is_float() else nw.Float64
+        values = numbers(cells).copy()
+        values[gaps] = guesses
+        return nw.new_series(cells.name, values, backend=cells.implementation).cast(dtype)
+    own = {plain(value): value for value in declared(cells)}
+    if cells.implementation.is_pandas_like() and own.keys() >= set(
+        guesses
+    ):  # keeps intervals and their order
+        return cells.scatter(np.flatnonzero(gaps).tolist(), [own[guess] for guess in guesses])
+    levels = np.fromiter(map(plain, cells.to_list()), dtype=object)
+    levels[gaps] = guesses
+    column = nw.new_series(cells.name, levels.tolist(), backend=cells.implementation)
+    if cells.dtype == nw.Enum and own.keys() >= set(guesses):
+        return column.cast(cells.dtype)
+    return column.cast(nw.Categorical) if own and column.dtype == nw.String else column
