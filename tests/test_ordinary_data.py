@@ -204,7 +204,7 @@ def test_the_rate_of_a_spike_tells_the_class():
 @pytest.mark.parametrize("seed", range(3))
 def test_weights_that_are_shares(seed):
     weights = np.ones(150) if seed == 0 else rng_of(seed).uniform(0.2, 1, 150)
-    rows, shares = weights / weights.mean(), weights / weights.sum() * 10**seed
+    rows, shares = weights / weights.mean(), weights / weights.sum() * 100**seed
     for estimator in (Mixture("auto", random_state=seed), MixtureClassifier(random_state=seed)):
         expected = estimator.fit(IRIS, SPECIES, None if seed == 0 else rows).model_
         bic = estimator.bic(IRIS, SPECIES, rows)
@@ -233,6 +233,72 @@ def untidy(n_rows=300, seed=0):
     X = with_gaps(X, 0.05)
     X[5, 0] = 1e6
     return X, y
+
+
+def variant(name, seed):
+    """Rows, and the clusters that a person would see in them."""
+    rng, (X, y) = rng_of(seed), groups([[20, 20], [26, 20]], 200, seed)
+    match name:
+        case "a price of 99":
+            return np.column_stack([np.where(y, 99, rng.normal(30, 8, 400).round()), X[:, 1]]), y
+        case "those who spent nothing":
+            return np.where(y, rng.normal(3000, 500, 400), 0)[:, None], y
+        case "slips of units":
+            X[:: 50 - 10 * seed, 0] *= 10
+        case "two codes":
+            X[::31, 0], X[5::29, 0] = -9999, -8888
+        case "uneven levels":
+            X = np.column_stack([X, rng.choice([[2007, 2008, 2015], [0, 1, 10], [0, 5, 50, 100]][seed], 400)])
+        case "a small wide cluster":
+            X, y = groups([[0] * 8, [6] * 8, [0] * 8], [300, 300, 10 + 10 * seed], seed)
+            X[y == 2] = 30 * X[y == 2] + 100
+        case "four far rows":
+            X, y = groups([[0, 0], [6, 0], [40, 40]], [100, 100, 4], seed)
+        case "a slip between clusters":
+            X, y = groups([[0, 0], [6, 0], [1000, 0]], 100, seed)
+            X[3, 0] = [400, -70, 1500][seed]
+    return X, y
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a price of 99",
+        "those who spent nothing",
+        "slips of units",
+        "two codes",
+        "uneven levels",
+        "a small wide cluster",
+        "four far rows",
+        "a slip between clusters",
+    ],
+)
+def test_what_is_a_cluster_and_what_is_a_fault(name, seed):
+    X, y = variant(name, seed)
+    found = Mixture(y.max() + 1, random_state=seed).fit_predict(X)
+    assert adjusted_rand_score(y, found) > (
+        0.85 if name in ("slips of units", "two codes") else 0.95
+    )  # they lose a column
+
+
+def test_a_heavy_row_is_no_spike():
+    X, y = groups([[0, 0], [5, 5]], 100)
+    assert not Mixture(2).fit(X, sample_weight=np.where(np.arange(200) == 3, 100, 1)).findings_
+
+
+def test_a_tail_that_belongs_to_one_class_tells_it():
+    rng, y = rng_of(0), np.arange(2000) % 3 // 2
+    X = rng.normal(size=(2000, 3))
+    X[:, 0] = np.where((y == 1) & (rng.random(2000) < 0.2), rng.lognormal(6, 1.5, 2000), X[:, 0])
+    fitted = MixtureClassifier(4, n_init=2, random_state=0).fit(X, y)
+    assert fitted.predict([[value, 0, 0] for value in (100, 5000, 20_000)]).all()
+
+
+def test_a_wild_cell_in_a_small_class():
+    X, y = groups(6 * np.eye(3, 4), [100, 100, 6])
+    X[-1, 2] = 9999
+    assert MixtureClassifier(3, random_state=0).fit(X, y).score(*groups(6 * np.eye(3, 4), 200, 1)) > 0.97
 
 
 def test_a_model_says_what_it_found():

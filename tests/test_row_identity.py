@@ -40,6 +40,7 @@ def test_the_held_out_rows_are_the_named_ones(as_pairs, n_rows, form):
     X, y = shuffled(n_rows)
     tested, weights = np.arange(n_rows) % (n_rows // 40) == 3, np.ones(n_rows)
     wrong = np.flatnonzero(tested)[:10]
+    X[tested, 0] = 6 * y[tested]
     y[wrong], weights[wrong] = 1 - y[wrong], 3
     cv = PredefinedSplit(tested - 1)
     fitted = MixtureClassifierCV(ONE_EACH, cv=list(cv.split()) if as_pairs else cv).fit(

@@ -7,6 +7,7 @@ the order of the rows, or on whether rows are weighted or repeated.
 import math
 import re
 from collections.abc import Mapping
+from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
@@ -14,7 +15,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from zmixfw.arrays import Array
-from zmixfw.wild import MAX_WILD_SHARE, find_fences
+from zmixfw.wild import MAX_WILD_SHARE, find_fences, find_strays
 
 if TYPE_CHECKING:
     from zmixfw.survey import Survey
@@ -24,6 +25,8 @@ SPIKE_RATIO = 8  # how much commoner than its neighbours a spike is
 MIN_SPIKE_ROWS = 8
 MAX_SPIKES = 3  # more than this in a column is a habit of rounding
 MAX_SPIKES_A_ROW = 3
+COMMON = 0.25  # a value with this share of the cells may be what defines a cluster
+FEW_LEVELS = 6
 ABSURD = 10  # ranges beyond the training range
 
 
@@ -63,7 +66,7 @@ class Finding:
             *([f"steps of {self.step:.4g}"] if self.step else []),
             *(f"a spike at {value:.10g} in {_cells(share)}" for value, share in self.spikes.items()),
             *(
-                f"the sentinel {v:.10g} in {_cells(share)}, taken as missing"
+                f"the {'sentinel' if is_code(v) else 'stray value'} {v:.10g} in {_cells(share)}, taken as missing"
                 for v, share in self.sentinels.items()
             ),
             *([f"wild values {beyond} in {_cells(self.wild)}, taken as missing"] if self.wild else []),
@@ -97,10 +100,10 @@ def without_absurd_cells(X: Array, plain_range: Array) -> Array:
     if not (odd := np.less(X, low - span) | np.greater(X, high + span)).any():
         return X
     values, places = np.unique(X[odd], return_inverse=True)
-    is_code = np.array([is_all_nines(value) and abs(value) > 9 for value in values.tolist()])[places]
+    are_codes = np.array([is_code(value) and abs(value) > 9 for value in values.tolist()])[places]
     absurd = np.less(X, low - ABSURD * span) | np.greater(X, high + ABSURD * span)
     absurd &= ~(absurd | np.isnan(X) | ~(high != low)).all(axis=1, keepdims=True)
-    absurd[odd] |= is_code
+    absurd[odd] |= are_codes
     return np.where(absurd, np.nan, X)
 
 
@@ -111,9 +114,9 @@ def is_at(cells: Array, value: float) -> Array:
     return at
 
 
-def is_all_nines(value: float) -> bool:
-    """Whether a value is written as people write "not known": 99, -999.9, 9998 and so on."""
-    return re.fullmatch(r"-?(9+|9{2,}[78])(\.9+)?", f"{value:.7g}") is not None
+def is_code(value: float) -> bool:
+    """Whether a value is written as people write "not known": 9, -99, 999.9, 9998, 8888 and so on."""
+    return re.fullmatch(r"-?(9|99+(\.9+)?|99+[78]|88+|77+)|-9\.9+", f"{value:.7g}") is not None
 
 
 class _Tally(NamedTuple):
@@ -139,8 +142,14 @@ def examine(survey: "Survey") -> dict[int, Finding]:
     numeric = (survey.n_levels == 0) & (survey.low < survey.high)
     tied = (np.diff(np.sort(X, axis=0), axis=0) == 0).any(axis=0) | (weights.max() > REPEATED)
     tallies = {c: _Tally.of(X[:, c], weights) for c in np.flatnonzero(numeric & tied).tolist()}
-    distant = {c: _distant_repeats(tally) for c, tally in tallies.items()}
-    near = {c: _spikes(tally, distant[c]) for c, tally in tallies.items()}
+    # Copies of one whole row are a group or one heavy row, unless there is no other column to tell by.
+    is_alone = (survey.low < survey.high).sum() == 1
+    eligible = {
+        c: (rows > 1) | (values == 0) | (is_alone & (masses > COMMON / 2 * masses.sum()))
+        for c, (values, masses, rows) in tallies.items()
+    }
+    distant = {c: _distant_repeats(tally, eligible[c]) for c, tally in tallies.items()}
+    near = {c: _spikes(tally, distant[c], eligible[c]) for c, tally in tallies.items()}
     steps = {c: _step(tally.only(~near[c] & ~distant[c])) for c, tally in tallies.items()}
     # Where most rows hold many spikes, as with pixels or word counts, they are the ends of a scale: their
     # place says much about the other columns. They stay as values, blurred enough to attract no kernel.
@@ -157,32 +166,38 @@ def examine(survey: "Survey") -> dict[int, Finding]:
         }
         blur = _blur(tallies[column].only(~aside), near[column][~aside]) if is_sparse else 0.0
         found[column] = Finding(max(steps[column], blur), shares, sentinels)
-    for column, fenced in find_fences(survey, blanked(X, found), numeric, found).items():
+    units = attrs.evolve(survey, findings=found).steps
+    for column, fenced in find_fences(survey, blanked(X, found), numeric, units).items():
         found[column] = attrs.evolve(found.get(column, Finding()), **fenced._asdict())
+    for column, value in find_strays(survey, np.where(numeric, blanked(X, found), np.nan), units):
+        own, share = found.get(column, Finding()), weights[X[:, column] == value].sum() / weights.sum()
+        found[column] = attrs.evolve(own, sentinels={**own.sentinels, value: float(share)})
     return {column: finding for column, finding in sorted(found.items()) if finding != Finding()}
 
 
-def _distant_repeats(tally: _Tally) -> Array:
-    """Repeated values that lie apart from all the others."""
-    values, masses, rows = tally
-    found = np.zeros(len(values), dtype=bool)
-    if len(values) < 3:
+def _distant_repeats(tally: _Tally, eligible: Array) -> Array:
+    """Repeated values at the ends that lie apart from all the others. A code needs less distance."""
+    values, masses, _ = tally
+    places, found = np.arange(len(values)), np.zeros(len(values), dtype=bool)
+    ends = places[(places < 3) | (places >= len(values) - 3)]
+    codes = np.array([is_code(value) for value in values[ends].tolist()], dtype=bool)
+    reach, spread = (
+        np.where(codes, 0.5, 3 if len(values) > FEW_LEVELS else 1.5),
+        np.ptp(values) if len(values) else 0,
+    )
+    if len(values) < 3 or np.diff(values).max() < spread / 12:
         return found
-    nines = [place for place in (0, 1, 2, -3, -2, -1) if is_all_nines(values[place])]
-    # A value needs less distance if it looks like a code.
-    usual = 3 if len(values) > MIN_SPIKE_ROWS else 20
-    for places, reach in ((nines, 0.5), ([0], usual), ([-1], usual), ([0, -1], usual)):
-        apart = found.copy()
-        apart[places] = True
-        if len(rest := values[~apart]) > 1:
-            gaps = np.maximum(rest[0] - values[places], values[places] - rest[-1])
-            found[places] |= (gaps > reach * (rest[-1] - rest[0])) & (masses[places] > REPEATED)
-    # Copies of one whole row are a group, or one wild row, unless their value is a code.
-    is_code = (values == 0) | np.isin(values, values[nines])
-    return np.asarray(found & ((rows > 1) | is_code | (masses > MAX_WILD_SHARE * masses.sum())))
+    for below, above in sorted(product(range(4), repeat=2), key=sum, reverse=True):
+        if len(values) - below - above >= max(below + above, 2):
+            low, high = values[below], values[-1 - above]
+            gaps = np.maximum(low - values[ends], values[ends] - high)
+            if (gaps > reach * (high - low))[gaps > 0].all():
+                found[ends] = (gaps > 0) & (masses[ends] > REPEATED) & (eligible[ends] | codes)
+                break
+    return found
 
 
-def _spikes(tally: _Tally, distant: Array) -> Array:
+def _spikes(tally: _Tally, distant: Array, eligible: Array) -> Array:
     """Values that are far commoner than their neighbours."""
     values, masses, rows = tally
     if len(values) < MIN_SPIKE_ROWS:
@@ -190,14 +205,14 @@ def _spikes(tally: _Tally, distant: Array) -> Array:
     padded, shares = np.pad(masses * ~distant, 2), masses / masses.sum()
     neighbours = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
     found = (masses > SPIKE_RATIO * neighbours * (1 - 1e-9)) & (shares > 0.005) & ~distant
-    # One heavy row is no spike: it should pull a kernel towards itself.
-    found &= (rows >= MIN_SPIKE_ROWS) | (values == 0) | (shares > 2 * MAX_WILD_SHARE)
-    return np.asarray(found if found.sum() <= MAX_SPIKES else found & (shares > 2 * MAX_WILD_SHARE))
+    found &= eligible & ((rows >= MIN_SPIKE_ROWS) | (values == 0) | (shares > COMMON / 2))
+    return np.asarray(found if found.sum() <= MAX_SPIKES else found & (shares > COMMON))
 
 
 def _is_sentinel(value: float, share: float, cells: Array, survey: "Survey") -> bool:
     """Whether a distant value only stands for "not known", and so says nothing about the class."""
-    if value == 0 or (share > MAX_WILD_SHARE and not is_all_nines(value)):
+    is_clustering = len(survey.totals) == 2
+    if value == 0 or share > (MAX_WILD_SHARE / 2 if not is_code(value) else COMMON if is_clustering else 1):
         return False
     known = (survey.labels >= 0) & ~np.isnan(cells)
     totals, hits = (

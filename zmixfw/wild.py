@@ -4,8 +4,7 @@ A tail of measurements thins out: each doubling of the distance holds fewer of t
 lie beyond a trough in those counts have another cause. They are wild, unless their rows keep together.
 """
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -17,9 +16,10 @@ if TYPE_CHECKING:
 
 CORE_TAIL = 0.15  # a Gaussian's core then reaches about one deviation from its middle
 NEAREST_TROUGH = 3.0  # in half-widths of the core
-MAX_WILD_SHARE = 0.1
+MAX_WILD_SHARE = 0.08
 MIN_GROUP_ROWS = 5
 MAX_COMPARED = 1000
+STRAY_GAP = 10.0
 
 
 class Fenced(NamedTuple):
@@ -29,82 +29,121 @@ class Fenced(NamedTuple):
 
 
 def core(X: Array, weights: Array) -> Array:
-    """The range (2, d) of each column without its tails. NaN for a column with no values."""
-    order = X.argsort(axis=0)
+    """The range (2, d) of each column without its tails, which hold at least a row. NaN if it has no values."""
+    order, tail = X.argsort(axis=0), max(CORE_TAIL, 1 / len(X)) if len(X) > 2 else CORE_TAIL
     values = np.take_along_axis(X, order, axis=0)
     below = (weights[order] * ~np.isnan(values)).cumsum(axis=0)
-    places = [
-        (below >= below[-1] * share).argmax(axis=0) for share in (CORE_TAIL + 1e-9, 1 - CORE_TAIL - 1e-9)
-    ]
+    places = [(below >= below[-1] * share).argmax(axis=0) for share in (tail + 1e-9, 1 - tail - 1e-9)]
     return np.take_along_axis(values, np.array(places), axis=0)
 
 
-def find_fences(survey: "Survey", X: Array, numeric: Array, findings: Mapping[int, Any]) -> dict[int, Fenced]:
-    """For each column with wild cells: its two fences, and their share. X has no spikes or sentinels."""
+def find_fences(survey: "Survey", X: Array, numeric: Array, steps: Array) -> dict[int, Fenced]:
+    """The fences of each column that has wild cells. X is the sample without spikes and sentinels."""
     cores = np.array([core(X[rows], survey.weights[rows]) for rows in survey.runs])
     low, high = np.fmin.reduce(cores[:, 0]), np.fmax.reduce(cores[:, 1])
-    steps = np.array([findings[c].step if c in findings else 0.0 for c in range(X.shape[1])])
     middle, half = (low + high) / 2, np.maximum((high - low) / 2, steps)
-    scaled = (X - middle) / np.where(numeric & (half > 0), half, np.inf)
-    # The sample may lack the wildest cell, but the range has it.
+    half = np.where(numeric & (half > 0), half, np.inf)
+    # The sample may lack the wildest cell, but the range has it. It joins as two rows of no weight.
     extremes = np.array([survey.low, survey.high])
-    unseen = (extremes != [np.fmin.reduce(survey.X), np.fmax.reduce(survey.X)]) & numeric & (half > 0)
-    reach = np.where(unseen, abs(extremes - middle), 0) / np.where(half > 0, half, 1)
-
-    troughs = {}
-    for side, sign in enumerate((-1, 1)):
-        farthest = np.fmax(np.fmax.reduce(sign * scaled), reach[side])
-        for column in np.flatnonzero(farthest > 2 * NEAREST_TROUGH).tolist():
-            distances = np.append(sign * scaled[:, column], reach[side, column])
-            if trough := _trough(distances, np.append(survey.weights, 1e-9)):
-                troughs[column, side] = trough, sign * scaled[:, column] > trough
-    if not troughs:
+    extremes[extremes == [np.fmin.reduce(survey.X), np.fmax.reduce(survey.X)]] = np.nan
+    scaled, weights = (
+        np.nan_to_num((np.vstack([X, extremes]) - middle) / half),
+        np.append(survey.weights, [1e-9] * 2),
+    )
+    limits = np.full((2, X.shape[1]), np.inf)
+    signed = np.array([-scaled, scaled]) if abs(scaled).max() > 2 * NEAREST_TROUGH else np.zeros((2, 1, 1))
+    for side, column in np.argwhere(signed.max(axis=1) > 2 * NEAREST_TROUGH):
+        limits[side, column] = _trough(signed[side, :, column], weights)
+    if np.isinf(limits).all():
         return {}
-    grouped = _keep_together(scaled, survey, np.any([far for _, far in troughs.values()], axis=0))
-    fenced: dict[int, Fenced] = {}
-    for (column, side), (limit, far) in troughs.items():
-        sign, weights = 2 * side - 1, survey.weights * ~np.isnan(X[:, column])
-        distances = np.nan_to_num(sign * scaled[:, column])
-        if _is_group(far, grouped, survey) or weights[far].sum() > MAX_WILD_SHARE * weights.sum():
-            limit = 2 * distances[far & grouped if (far & grouped).any() else far].max()
-        if max(distances.max(), reach[side, column]) > limit:
-            (below, above), share, _ = fenced.get(column, ((-np.inf, np.inf), 0.0, 0.0))
-            fence = float(middle[column] + sign * limit * half[column])
-            share += max(weights[distances > limit].sum() / weights.sum(), 1 / survey.totals.sum())
-            fences = (below, fence) if side else (fence, above)
-            fenced[column] = Fenced(fences, float(min(share, 2 * MAX_WILD_SHARE)), float(middle[column]))
-    return fenced
+
+    far = signed[:, :-2] > limits[:, None]
+    grouped, totals = _keep_together(scaled[:-2], far, survey), survey.weights @ ~np.isnan(X)
+    for side, column in np.argwhere(far.any(axis=1)):
+        are_many = survey.weights @ far[:, :, column].any(axis=0) > MAX_WILD_SHARE * totals[column]
+        if are_many or _is_group(far[side, :, column], grouped, survey):
+            distances = signed[side, :, column]
+            unit = np.quantile(distances[:-2][far[side, :, column]], 1 - CORE_TAIL, method="lower")
+            limits[side, column] = unit * _trough(distances / unit, weights)
+    shares = (weights @ (signed > limits[:, None]).any(axis=0)) / totals.clip(1e-300)
+    return {
+        c: Fenced(
+            (float(middle[c] - limits[0, c] * half[c]), float(middle[c] + limits[1, c] * half[c])),
+            float(np.clip(shares[c], min(1 / survey.totals.sum(), MAX_WILD_SHARE), 2 * MAX_WILD_SHARE)),
+            float(middle[c]),
+        )
+        for c in np.flatnonzero(shares).tolist()
+    }
 
 
-def _trough(distances: Array, weights: Array) -> float | None:
-    """A distance inside the first doubling that holds less than half of the weight beyond it."""
+def _trough(distances: Array, weights: Array) -> float:
+    """A distance inside the first doubling that holds less than half of the weight beyond it, or infinity."""
     far = np.flatnonzero(distances > NEAREST_TROUGH)
     far = far[distances[far].argsort()]
     distances, beyond = distances[far], np.append(weights[far][::-1].cumsum()[::-1], 0)
     starts = np.append(NEAREST_TROUGH, distances)
     outer = beyond[distances.searchsorted(2 * starts, "right")]
     inner = beyond[distances.searchsorted(starts, "right")] - outer
-    found = starts[inner < outer * (0.5 - 1e-9)]
-    return 1.5 * float(found[0]) if len(found) else None
+    return 1.5 * float(starts.min(where=inner < outer * (0.5 - 1e-9), initial=np.inf))
 
 
-def _keep_together(scaled: Array, survey: "Survey", far: Array) -> Array:
-    """Which of the far rows have company: enough other far rows, close by for their distance."""
-    rows, together = np.flatnonzero(far), np.zeros(len(far), dtype=bool)
-    points = np.nan_to_num(scaled[rows])
-    others = slice(None, None, len(rows) // MAX_COMPARED + 1)
-    radii = np.maximum(abs(points).max(axis=1) / 4, NEAREST_TROUGH)
-    # In a sample of many rows, a far row's weight is a small part of a typical one.
-    counts = np.maximum(survey.weights[rows][others] / np.median(survey.weights), 1)
-    counts = np.where(counts > 4 * MIN_GROUP_ROWS, counts, 1)
-    company = (cdist(points, points[others], "chebyshev") < radii[:, None]) @ counts
-    together[rows] = company >= max(MIN_GROUP_ROWS, counts.sum() / 12)
+def _keep_together(scaled: Array, far: Array, survey: "Survey") -> Array:
+    """Which rows are far, and have company. `far` (2, s, d) marks the cells beyond each side's trough."""
+    rows, together = np.flatnonzero(far.any(axis=(0, 2))), np.zeros(len(scaled), dtype=bool)
+    others = rows[:: len(rows) // MAX_COMPARED + 1]
+    points, sides = scaled[rows], far[1].astype(float) - far[0]
+    counts = survey.weights[others] / np.median(survey.weights)
+    counts = np.where(counts > 4 * MIN_GROUP_ROWS, counts, 1)  # a few copies of a row are no company
+    # A group that is no wider than the core: a fair part of the rows that are far in the same way are close by.
+    alike = sides[rows] @ sides[others].T > 0
+    used = sides.any(axis=0)
+    close = (cdist(points[:, used], scaled[others][:, used], "chebyshev") < 2) @ counts
+    together[rows] = close >= np.maximum(MIN_GROUP_ROWS, alike @ counts / 4)
+    # A slip spoils one cell. Rows that are far in several columns need only lie the same way, as junk does not.
+    radii = 0.6 * np.linalg.norm(points, axis=1, keepdims=True)
+    near, opposite = ((cdist(sign * points, scaled[others]) < radii) @ counts for sign in (1, -1))
+    is_whole_row = abs(sides[rows]).sum(axis=1) >= min(2, (survey.low < survey.high).sum())
+    least = 3 if scaled.shape[1] > 1 else MIN_GROUP_ROWS
+    together[rows] |= is_whole_row & (near >= np.maximum(least, 4 * opposite)) & (near > counts.sum() / 12)
     return together
 
 
 def _is_group(far: Array, grouped: Array, survey: "Survey") -> bool:
-    if survey.weights[far & grouped].sum() * 2 <= survey.weights[far].sum():
-        return False
-    # Slips of the keyboard or of units can keep together too, but they are few, and strike every class.
+    """Slips strike every class alike, and seldom."""
+    keeps_together = survey.weights[far & grouped].sum() * 2 > survey.weights[far].sum()
+    if np.count_nonzero(survey.totals[:-1]) < 2:
+        return bool(keeps_together)
     sizes, totals = (np.bincount(survey.labels + 1, survey.weights * rows)[1:] for rows in (far, True))
-    return bool((sizes >= 0.9 * sizes.sum()).any() or (sizes > MAX_WILD_SHARE / 2 * totals).any())
+    main = sizes.argmax()
+    chance = (totals[main] / totals.sum()) ** np.count_nonzero(far & (survey.labels == main))
+    is_one_class = sizes[main] >= 0.9 * sizes.sum()
+    if is_one_class and chance < 1e-3:
+        return True
+    return bool(keeps_together and (is_one_class or (sizes > MAX_WILD_SHARE / 2 * totals).any()))
+
+
+def find_strays(survey: "Survey", X: Array, steps: Array) -> list[tuple[int, float]]:
+    """Columns and values of lone cells that no fence can catch, as they lie between or near distant clusters."""
+    values, window = np.sort(X, axis=0), max(len(X) // 10, 8)
+    if len(X) < 4 * window:
+        return []
+    padded = np.pad(values, ((window + 2, window + 2), (0, 0)), constant_values=np.nan)
+
+    def shifted(places: int) -> Array:
+        return padded[window + 2 + places :][: len(X)]
+
+    is_lone = ~np.isnan(values)
+    for sign in (-1, 1):  # the second neighbour is judged, so that two strays do not hide each other
+        width = np.maximum(abs(shifted(sign * (window + 2)) - shifted(2 * sign)), steps)
+        is_lone &= np.isnan(shifted(2 * sign)) | (
+            abs(values - shifted(2 * sign)) > STRAY_GAP * np.where(width > 0, width, np.nan)
+        )
+    class_sizes = np.bincount(survey.labels + 1)[survey.labels + 1]
+    return [
+        (column, float(values[place, column]))
+        for place, column in np.argwhere(is_lone).tolist()
+        if (survey.weights * np.where(class_sizes > 2, 1, np.inf))[
+            X[:, column] == values[place, column]
+        ].sum()
+        < MAX_WILD_SHARE / 2 * survey.weights.sum()
+    ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from operator import add
 from typing import Any, NamedTuple
 
 import attrs
@@ -19,21 +20,18 @@ from zmixfw.sketch import check_finite
 
 @attrs.frozen(eq=False)
 class Schema:
-    """`unlabeled` is the label that marks a row of unknown class, or None.
-
-    `weighed` is the number of training rows that have any weight, and the sum of the weights as given.
-    """
+    """`unlabeled` is the label that marks a row of unknown class, or None."""
 
     columns: Columns
     classes: Array
     unlabeled: Any = None
-    weighed: tuple[float, ...] = (0.0, 0.0)
+    weighed: "Weighing" = attrs.field(default=(), converter=lambda given: Weighing(*given))
 
     @classmethod
     def discover(cls, source: Source, unlabeled: Any = None, classes: Any = None) -> "Schema":
         """Find the levels, and the classes unless they are given, in one pass. Rows of weight 0 add none."""
         found = source.reduce(partial(_Findings.of, unlabeled=unlabeled), _Findings.merge)
-        if not found.weight > 0:
+        if not found.weighed.n_rows:
             raise ValueError("Every sample_weight is zero. At least one must be positive.")
         columns = Columns.of(source.template, found.levels)
         for column in (column for column, levels in found.levels.items() if len(levels) > MAX_LEVELS):
@@ -51,7 +49,7 @@ class Schema:
             classes = np.array(classes.tolist())
         if not all(hasattr(label, "closed") for label in classes[:1]):  # intervals, as from pandas.cut
             check_classification_targets(np.repeat(classes, 2))
-        return cls(columns, classes, unlabeled, (float(found.n_rows), float(found.weight)))
+        return cls(columns, classes, unlabeled, found.weighed)
 
     def labels(self, y: Array, counted: Any = True) -> Array:
         """Class numbers, with -1 for unlabelled rows and for rows that are not `counted`."""
@@ -71,7 +69,7 @@ class Schema:
     def weights(self, given: Any) -> Array | None:
         """Training weights, in rows."""
         weights = check_weights(given)
-        return None if weights is None else weights * rows_for_each_weight(*self.weighed)
+        return None if weights is None else weights * self.weighed.factor
 
     def batches(self, part: Partition) -> Iterator[Batch]:
         weights = self.weights(part.weights)
@@ -88,9 +86,27 @@ class Schema:
         return matrix
 
 
-def rows_for_each_weight(n_rows: float, weight: float) -> float:
-    """Weights with a mean below 1 cannot count rows. They are shares, and are scaled to a mean of 1."""
-    return n_rows / weight if 0 < weight < n_rows else 1.0
+class Weighing(NamedTuple):
+    """The rows that have any weight, the sum of the weights as given, and how many are not whole numbers."""
+
+    n_rows: int = 0
+    total: float = 0.0
+    n_fractions: int = 0
+
+    @classmethod
+    def of(cls, weights: Array | None, n_rows: int) -> "Weighing":
+        if weights is None:
+            return cls(n_rows, float(n_rows))
+        is_fraction = abs(weights - weights.round()) > 1e-9 * weights
+        return cls(int(np.count_nonzero(weights)), float(weights.sum()), int(is_fraction.sum()))
+
+    def merge(self, other: "Weighing") -> "Weighing":
+        return Weighing(*map(add, self, other))
+
+    @property
+    def factor(self) -> float:
+        """Only whole numbers can count rows. Other weights are shares, and are scaled to a mean of 1."""
+        return self.n_rows / self.total if self.n_fractions else 1.0
 
 
 def check_weights(weights: Any) -> Array | None:
@@ -105,8 +121,7 @@ def check_weights(weights: Any) -> Array | None:
 class _Findings(NamedTuple):
     levels: Levels
     classes: Array
-    weight: float
-    n_rows: int
+    weighed: Weighing
 
     @classmethod
     def of(cls, part: Partition, unlabeled: Any) -> "_Findings":
@@ -118,17 +133,11 @@ class _Findings(NamedTuple):
         levels = find_levels(
             part.X if weights is None or not is_frame(part.X) else part.X[np.flatnonzero(weights)]
         )
-        sizes = (len(part.X),) * 2 if weights is None else (weights.sum(), int(np.count_nonzero(weights)))
-        return cls(levels, classes, *sizes)
+        return cls(levels, classes, Weighing.of(weights, len(part.X)))
 
     def merge(self, other: "_Findings") -> "_Findings":
         classes = _distinct(np.concatenate([self.classes, other.classes]))
-        return _Findings(
-            merge_levels(self.levels, other.levels),
-            classes,
-            self.weight + other.weight,
-            self.n_rows + other.n_rows,
-        )
+        return _Findings(merge_levels(self.levels, other.levels), classes, self.weighed.merge(other.weighed))
 
 
 def _is_absent(y: Array) -> Array:

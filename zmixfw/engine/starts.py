@@ -27,6 +27,7 @@ TRIAL_ROUNDS = (4, 6)
 TRIAL_TOL = 1e-3
 MOVES_TRIED = 2  # in a row without gain, before the search ends
 MAX_MOVES = 12
+SEPARATION = 16.0  # nats at most: between clusterings that fit about equally well, the better parted wins
 PEAK_CANDIDATES = 256
 
 
@@ -125,7 +126,7 @@ def choose_start(problem: Problem, step: Step) -> Point:
             points.append(_point_from(problem, (resp * survey.weights).T, r))
     if is_forced or problem.n_init == 1:
         return points[0]
-    best = _best_after_trials(_trial(problem, survey), step, points)
+    best = _best_after_trials(_trial(problem, survey), step, points, starter.points)
     if problem.init != "auto":
         return best.point
     wider = with_worst_rows(survey, problem.model(best.point))
@@ -151,11 +152,11 @@ def _trial(problem: Problem, survey: Survey) -> Problem:
     return problem.replace(rows=sample.rows, survey=sample, tol=TRIAL_TOL, max_iter=max_iter, journal=None)
 
 
-def _best_after_trials(trial: Problem, step: Step, points: list[Point]) -> State:
+def _best_after_trials(trial: Problem, step: Step, points: list[Point], embedded: Array) -> State:
     for steps in TRIAL_ROUNDS:
         short = trial.replace(max_iter=min(steps, trial.max_iter))
         states = [run(short, step, point).state for point in points]
-        is_sound, merits = np.transpose([_standing(trial, state) for state in states])
+        is_sound, merits = np.transpose([_standing(trial, state, embedded) for state in states])
         losses = (merits.max() - merits) / trial.survey.weights.sum()
         states = [states[i] for i in np.lexsort((losses.round(7), -is_sound))[: -(-len(states) // 2)]]
         points = [state.point for state in states]
@@ -167,11 +168,14 @@ def _best_after_trials(trial: Problem, step: Step, points: list[Point]) -> State
 def _after_moves(trial: Problem, step: Step, point: Point, r: Array) -> Point:
     """Take split-and-merge moves for as long as a short run from one ends higher."""
     embedded, best = trial.kernel.embed(trial.survey), trial.expect(point)
-    is_sound, merit = _standing(trial, best)
+    is_sound, merit = _standing(trial, best, embedded)
     for _ in range(MAX_MOVES):
         for resp in islice(moves(trial, best.point, r, embedded), MOVES_TRIED):
             state = run(trial, step, _point_from(trial, resp, r)).state
-            if (standing := _standing(trial, state)) > (is_sound, merit + 1 + TRIAL_TOL * resp.sum()):
+            if (standing := _standing(trial, state, embedded)) > (
+                is_sound,
+                merit + 1 + TRIAL_TOL * resp.sum(),
+            ):
                 best, (is_sound, merit) = state, standing
                 break
         else:
@@ -179,13 +183,17 @@ def _after_moves(trial: Problem, step: Step, point: Point, r: Array) -> Point:
     return best.point
 
 
-def _standing(trial: Problem, state: State) -> tuple[bool, float]:
+def _standing(trial: Problem, state: State, embedded: Array) -> tuple[bool, float]:
     """Whether a start has no collapsed kernel, and its merit. Larger is better."""
     survey, model = trial.survey, trial.model(state.point)
-    rows = model.kernel_posterior(survey.X, survey.labels).sum(axis=0)
+    chances = model.kernel_posterior(survey.X, survey.labels)
+    rows = chances.sum(axis=0)
     is_sound = not (trial.kernel.collapsed(model.params, rows) & (rows > 0.5)).any()
     if len(trial.classes) == 1:
-        return is_sound, state.objective
+        members = chances.T * survey.weights / survey.weights.sum()
+        sums = members @ (embedded - members.sum(axis=0) @ embedded)
+        between = ((sums**2).sum(axis=1) / members.sum(axis=1).clip(1e-300)).sum()
+        return is_sound, state.objective + SEPARATION * min(between, 1)
     # The objective settles the choice between starts that classify equally well.
     return is_sound, discrimination(trial.rows, model) + 1e-3 * state.objective
 

@@ -7,17 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.data.schema import Schema, check_weights, rows_for_each_weight
+from zmixfw.data.schema import Schema, Weighing, check_weights
 from zmixfw.data.source import Partition, Source
 from zmixfw.model import MixtureModel
 
 
 class Totals(NamedTuple):
-    """Minus the weighted log-likelihood, the sum of the weights, and the rows that have any."""
+    """Minus the weighted log-likelihood, and the weights behind it."""
 
     loss: float
-    weight: float
-    n_rows: int
+    weighed: Weighing
 
     @classmethod
     def of(
@@ -26,14 +25,15 @@ class Totals(NamedTuple):
         terms = model.log_density(X, labels)
         if entropy:
             terms += np.log(model.kernel_posterior(X, labels).max(axis=1))
-        if weights is None:
-            return cls(-float(terms.sum()), len(X), len(X))
-        return cls(
-            -float(terms[weights > 0] @ weights[weights > 0]), float(weights.sum()), int((weights > 0).sum())
-        )
+        loss = -terms.sum() if weights is None else -terms[weights > 0] @ weights[weights > 0]
+        return cls(float(loss), Weighing.of(weights, len(X)))
+
+    @property
+    def weight(self) -> float:
+        return self.weighed.total
 
     def merge(self, other: "Totals") -> "Totals":
-        return Totals(self.loss + other.loss, self.weight + other.weight, self.n_rows + other.n_rows)
+        return Totals(self.loss + other.loss, self.weighed.merge(other.weighed))
 
     def bic(self, n_parameters: int) -> float:
         return 2 * self.loss + n_parameters * math.log(self.weight)
@@ -50,8 +50,8 @@ def of_source(
     totals = source.reduce(total, Totals.merge)
     if not totals.weight:
         raise ValueError("Every sample_weight is zero. At least one must be positive.")
-    factor = rows_for_each_weight(totals.n_rows, totals.weight)
-    return Totals(factor * totals.loss, factor * totals.weight, totals.n_rows)
+    factor = totals.weighed.factor
+    return Totals(factor * totals.loss, Weighing(totals.weighed.n_rows, factor * totals.weight))
 
 
 def n_parameters(model: MixtureModel, frozen: Collection[str], totals: Array) -> int:

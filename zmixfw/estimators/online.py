@@ -45,9 +45,7 @@ class OnlineEstimator(SingleModelEstimator):
                 warnings.warn(
                     "New levels count as missing cells, as the family has no sampler.", stacklevel=3
                 )
-            weighed = (
-                schema.weighed if first else tuple(np.add(schema.weighed, self._schema.weighed).tolist())
-            )
+            weighed = schema.weighed if first else schema.weighed.merge(self._schema.weighed)
             draft._schema = attrs.evolve(schema, columns=grown if may_grow else known, weighed=weighed)
             rows = source.rows(draft._schema.batches)
             batch = sketch(rows, len(schema.classes))

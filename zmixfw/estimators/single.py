@@ -80,8 +80,8 @@ class SingleModelEstimator(ModelEstimator):
         Args:
             X: (n, d), an array, data frame, memory map or Dask collection. NaN is a missing cell.
             y: (n,), the labels. `Mixture` ignores them.
-            sample_weight: (n,). A weight of 2 is the same as the row given twice. Weights with a mean
-                below 1 are shares, and are scaled to a mean of 1. Default: 1.
+            sample_weight: (n,). A weight of 2 is the same as the row given twice. Weights that are not
+                all whole numbers are shares, and are scaled to a mean of 1. Default: 1.
             callback: Called with a `Progress` after each iteration. It may return True to stop.
         """
         with self._draft() as draft:

@@ -12,11 +12,11 @@ from zmixfw.findings import Finding, blanked, is_at
 from zmixfw.kernels.ascent import solver_for
 from zmixfw.kernels.base import Evaluator, Kernel, Summarise
 from zmixfw.kernels.support import Support
+from zmixfw.part import check_number
 from zmixfw.registry import resolve
 from zmixfw.survey import Survey
 
 SPIKES = "spikes"
-PSEUDO_ROWS = 0.1  # for each outcome, in each kernel
 
 
 class Screened(Kernel):
@@ -31,6 +31,8 @@ class Screened(Kernel):
     Args:
         family: A name or an instance. Default: "full".
         findings: By column number, a `Finding`. Default: what the training rows show.
+        spike_prior: Pseudo-rows for each chance. Default: 0.1, and 0.001 in a clustering, where more would
+            blur a cluster that a spike defines.
 
     Example:
         >>> from zmixfw import Mixture
@@ -41,6 +43,7 @@ class Screened(Kernel):
 
     family: Any = "full"
     findings: Any = None
+    spike_prior: float | None = None
 
     @property
     def _family(self) -> Kernel:
@@ -49,6 +52,10 @@ class Screened(Kernel):
     @property
     def _findings(self) -> Mapping[int, Finding]:
         return self.findings or {}
+
+    @property
+    def _pseudo_rows(self) -> float:
+        return self.spike_prior or 0.1
 
     @property
     def _spiky(self) -> list[tuple[int, Finding, slice]]:
@@ -100,11 +107,13 @@ class Screened(Kernel):
         return total
 
     def _shares(self, counts: Array) -> Arrays:
-        counts = counts + PSEUDO_ROWS
+        counts = counts + self._pseudo_rows
         parts = [counts[:, span] / counts[:, span].sum(axis=1, keepdims=True) for _, _, span in self._spiky]
         return {SPIKES: np.hstack(parts)} if parts else {}
 
     def validate(self) -> None:
+        if self.spike_prior is not None:
+            check_number("spike_prior", self.spike_prior, 0, above=True)
         if not resolve(Kernel, self.family).allows_missing:
             raise ValueError(f"Screened needs a family that takes missing cells; got {self.family!r}.")
 
@@ -138,14 +147,14 @@ class Screened(Kernel):
 
     def embed(self, survey: Survey) -> Array:
         inner = self._inner(survey)
-        return np.hstack([self._family.embed(inner), self._outcomes(survey.X, inner.X).T])
+        return np.hstack([self._family.embed(inner), 1.5 * self._outcomes(survey.X, inner.X).T])
 
     def bind(self, survey: Survey, groups: Array) -> Self:
         findings = survey.findings if self.findings is None else self.findings
         family = self._family.bind(self._inner(survey), groups)
-        return self.replace(
-            family=family, findings={c: own for c, own in findings.items() if own.sets_cells_aside}
-        )
+        aside = {column: own for column, own in findings.items() if own.sets_cells_aside}
+        prior = self.spike_prior or (0.001 if len(survey.totals) == 2 else 0.1)
+        return self.replace(family=family, findings=aside, spike_prior=prior)
 
     def solver(self, frozen: Collection[str]) -> Kernel | None:
         return self.replace(family=solver_for(self._family, [name for name in frozen if name != SPIKES]))
@@ -181,13 +190,14 @@ class Screened(Kernel):
         return {**stats, **self._family.carry(self._own(stats), self._own(old), self._own(new))}
 
     def log_prior(self, params: Arrays) -> Array:
-        log_prior: Array = self._family.log_prior(self._own(params)) + PSEUDO_ROWS * _log_chances(params).sum(
-            axis=1
-        )
+        log_prior: Array = self._family.log_prior(self._own(params)) + self._pseudo_rows * _log_chances(
+            params
+        ).sum(axis=1)
         return log_prior
 
     def collapsed(self, params: Arrays, rows: Array) -> Array:
-        return self._family.collapsed(self._own(params), rows)
+        is_spike = np.any([params[SPIKES][:, span.stop - 1] < 0.01 for *_, span in self._spiky], axis=0)
+        return np.asarray(self._family.collapsed(self._own(params), rows) & ~is_spike)
 
     def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
         rows = self._family.sample(self._own(params), kernels, rng)
@@ -235,5 +245,5 @@ class _ScreenedPass(Evaluator):
         return {**self.inner.finish(self.kernel._own(sums)), SPIKES: sums[SPIKES]}
 
     def log_prior(self) -> Array:
-        log_prior: Array = self.inner.log_prior() + PSEUDO_ROWS * self.log_chances.sum(axis=1)
+        log_prior: Array = self.inner.log_prior() + self.kernel._pseudo_rows * self.log_chances.sum(axis=1)
         return log_prior

@@ -54,11 +54,14 @@ def _discounts(variances: Array, sizes: Array) -> Array:
 
 
 def smallest_size(survey: Survey, variances: Array) -> float:
-    """A multiple of `variances` (d,) that lies well below the narrowest cluster that the columns show."""
+    """A multiple of `variances` (d,) well below the narrowest cluster that the columns show. 1 if none."""
     values = np.sort(survey.X, axis=0)
     # So many values in a row span a small part of their cluster, in proportion to the number of rows.
     spans = (values[WINDOW:] - values[:-WINDOW]) * (len(values) / WINDOW / 2)
     finest = np.min(
         spans, axis=0, where=spans > 16 * len(values) * np.spacing(abs(values[WINDOW:])), initial=np.inf
     )
-    return float(NARROWEST * min((finest**2 / variances).min(), 1))
+    # One skewed column is no sign of a narrow cluster. If it were, collinear columns would shrink the prior away.
+    ratios = np.sort((finest**2 / variances)[np.isfinite(finest)])
+    typical = ratios[(len(ratios) - 1) // 2] if len(ratios) else 1.0
+    return float(NARROWEST * typical) if typical < 0.3 else 1.0

@@ -12,7 +12,7 @@ from sklearn import model_selection
 
 from zmixfw.arrays import Array
 from zmixfw.data.columns import Columns
-from zmixfw.data.schema import Schema
+from zmixfw.data.schema import Schema, Weighing
 from zmixfw.engine import Member, Point, State
 from zmixfw.engine.loop import Mark
 from zmixfw.estimators.classifier import MixtureClassifier
@@ -77,7 +77,7 @@ class Encoder:
             return {"type": "interval", "items": self.encode([value.left, value.right, value.closed])}
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        if isinstance(value, list | range):
+        if isinstance(value, list | range | Weighing):
             return [self.encode(item) for item in value]
         if cls in COLLECTIONS.values():
             return {"type": name, "items": self.encode(list(value))}

@@ -20,7 +20,6 @@ from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.labelled import Labelled
 from zmixfw.findings import Finding
 from zmixfw.rows import Batch, MemoryRows
-from zmixfw.survey import Survey
 from zmixfw.tuning import blend
 from zmixfw.tuning.candidates import default_candidates, describe
 from zmixfw.tuning.folds import MAX_TUNING_ROWS, tuning_rows
@@ -123,7 +122,9 @@ class MixtureClassifierCV(Labelled):
             surveys["ranks"] = self._survey(source, partial(_ranked_batches, schema, self.ranks_))
         refits = [delayed(trial.estimator.fitted_copy)(schema, surveys[trial.scale]) for trial in chosen]
         n_jobs = (
-            self.n_jobs if isinstance(whole.rows, MemoryRows) and schema.weighed[0] <= MAX_TUNING_ROWS else 1
+            self.n_jobs
+            if isinstance(whole.rows, MemoryRows) and schema.weighed.n_rows <= MAX_TUNING_ROWS
+            else 1
         )
         fitted = Parallel(n_jobs, return_as="generator")(refits)
         self.estimators_ = list(progress(fitted, "Refitting", len(chosen)))

@@ -36,7 +36,7 @@ class TuningRows(NamedTuple):
 def tuning_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: Any, seed: int) -> TuningRows:
     """Splitters and `groups` see all the user's rows, in the user's order. Only then are large folds thinned."""
     rng, is_count = np.random.default_rng(seed), cv is None or isinstance(cv, Integral)
-    is_sampled = is_count and groups is None and schema.weighed[0] > MAX_TUNING_ROWS
+    is_sampled = is_count and groups is None and schema.weighed.n_rows > MAX_TUNING_ROWS
     labels, weights = (whole.labels, whole.weights) if is_sampled else _labels_and_weights(source, schema)
     if groups is not None and (groups := np.asarray(groups)).shape != labels.shape:
         raise ValueError(
