@@ -283,7 +283,7 @@ def test_what_is_a_cluster_and_what_is_a_fault(name, seed):
 
 
 def test_a_heavy_row_is_no_spike():
-    X, y = groups([[0, 0], [5, 5]], 100)
+    X = groups([[0, 0], [5, 5]], 100)[0]
     assert not Mixture(2).fit(X, sample_weight=np.where(np.arange(200) == 3, 100, 1)).findings_
 
 

@@ -65,13 +65,14 @@ class Finding:
         notes = [
             *([f"steps of {self.step:.4g}"] if self.step else []),
             *(f"a spike at {value:.10g} in {_cells(share)}" for value, share in self.spikes.items()),
-            *(
-                f"the {'sentinel' if is_code(v) else 'stray value'} {v:.10g} in {_cells(share)}, taken as missing"
-                for v, share in self.sentinels.items()
-            ),
+            *(f"{_name(v)} in {_cells(share)}, taken as missing" for v, share in self.sentinels.items()),
             *([f"wild values {beyond} in {_cells(self.wild)}, taken as missing"] if self.wild else []),
         ]
         return "; ".join(notes) or "nothing unusual"
+
+
+def _name(value: float) -> str:
+    return f"the {'sentinel' if is_code(value) else 'stray value'} {value:.10g}"
 
 
 def _cells(share: float) -> str:

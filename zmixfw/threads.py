@@ -91,7 +91,7 @@ def _release(limit: ExitStack, count: int) -> None:
 
 
 def ordered_reduce(function: Callable[[T], R], merge: Callable[[R, R], R], items: Sequence[T]) -> R:
-    """Map over threads, and merge in order. Few results wait at a time, so memory does not grow with items."""
+    """Map over threads, and merge in order. Few results wait at a time, so memory stays bounded."""
     with hold_blas() as count:
         if len(items) < 2 or count < 2 or getattr(_cores.local, "serial", False):
             return reduce(merge, map(function, items))

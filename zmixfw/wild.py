@@ -29,7 +29,7 @@ class Fenced(NamedTuple):
 
 
 def core(X: Array, weights: Array) -> Array:
-    """The range (2, d) of each column without its tails, which hold at least a row. NaN if it has no values."""
+    """The range (2, d) of each column without its tails, of at least a row each. NaN if it is empty."""
     order, tail = X.argsort(axis=0), max(CORE_TAIL, 1 / len(X)) if len(X) > 2 else CORE_TAIL
     values = np.take_along_axis(X, order, axis=0)
     below = (weights[order] * ~np.isnan(values)).cumsum(axis=0)
@@ -94,12 +94,12 @@ def _keep_together(scaled: Array, far: Array, survey: "Survey") -> Array:
     points, sides = scaled[rows], far[1].astype(float) - far[0]
     counts = survey.weights[others] / np.median(survey.weights)
     counts = np.where(counts > 4 * MIN_GROUP_ROWS, counts, 1)  # a few copies of a row are no company
-    # A group that is no wider than the core: a fair part of the rows that are far in the same way are close by.
+    # In a group no wider than the core, a fair part of the rows that are far in the same way are close by.
     alike = sides[rows] @ sides[others].T > 0
     used = sides.any(axis=0)
     close = (cdist(points[:, used], scaled[others][:, used], "chebyshev") < 2) @ counts
     together[rows] = close >= np.maximum(MIN_GROUP_ROWS, alike @ counts / 4)
-    # A slip spoils one cell. Rows that are far in several columns need only lie the same way, as junk does not.
+    # A slip spoils one cell. Rows far in several columns need only lie the same way, as junk does not.
     radii = 0.6 * np.linalg.norm(points, axis=1, keepdims=True)
     near, opposite = ((cdist(sign * points, scaled[others]) < radii) @ counts for sign in (1, -1))
     is_whole_row = abs(sides[rows]).sum(axis=1) >= min(2, (survey.low < survey.high).sum())
@@ -123,7 +123,7 @@ def _is_group(far: Array, grouped: Array, survey: "Survey") -> bool:
 
 
 def find_strays(survey: "Survey", X: Array, steps: Array) -> list[tuple[int, float]]:
-    """Columns and values of lone cells that no fence can catch, as they lie between or near distant clusters."""
+    """Columns and values of lone cells that no fence can catch, as other clusters lie further out."""
     values, window = np.sort(X, axis=0), max(len(X) // 10, 8)
     if len(X) < 4 * window:
         return []

@@ -191,7 +191,7 @@ def _joined(name: str, pieces: list[Any], start: int, stop: int) -> Array:
 
 
 def _is_persisted(collection: Any) -> bool:
-    """Whether all the rows come from memory on a cluster, and not only something that they are combined with."""
+    """Whether all the rows come from memory on a cluster, and not just what they are combined with."""
     try:
         from distributed import futures_of
     except ImportError:

@@ -18,6 +18,29 @@ from zmixfw.rows import Batch, cut
 from zmixfw.sketch import check_finite
 
 
+class Weighing(NamedTuple):
+    """The rows that have any weight, the sum of the weights as given, and how many are not whole numbers."""
+
+    n_rows: int = 0
+    total: float = 0.0
+    n_fractions: int = 0
+
+    @classmethod
+    def of(cls, weights: Array | None, n_rows: int) -> "Weighing":
+        if weights is None:
+            return cls(n_rows, float(n_rows))
+        is_fraction = abs(weights - weights.round()) > 1e-9 * weights
+        return cls(int(np.count_nonzero(weights)), float(weights.sum()), int(is_fraction.sum()))
+
+    def merge(self, other: "Weighing") -> "Weighing":
+        return Weighing(*map(add, self, other))
+
+    @property
+    def factor(self) -> float:
+        """Only whole numbers can count rows. Other weights are shares, and are scaled to a mean of 1."""
+        return self.n_rows / self.total if self.n_fractions else 1.0
+
+
 @attrs.frozen(eq=False)
 class Schema:
     """`unlabeled` is the label that marks a row of unknown class, or None."""
@@ -25,7 +48,7 @@ class Schema:
     columns: Columns
     classes: Array
     unlabeled: Any = None
-    weighed: "Weighing" = attrs.field(default=(), converter=lambda given: Weighing(*given))
+    weighed: Weighing = attrs.field(factory=Weighing)
 
     @classmethod
     def discover(cls, source: Source, unlabeled: Any = None, classes: Any = None) -> "Schema":
@@ -86,29 +109,6 @@ class Schema:
         return matrix
 
 
-class Weighing(NamedTuple):
-    """The rows that have any weight, the sum of the weights as given, and how many are not whole numbers."""
-
-    n_rows: int = 0
-    total: float = 0.0
-    n_fractions: int = 0
-
-    @classmethod
-    def of(cls, weights: Array | None, n_rows: int) -> "Weighing":
-        if weights is None:
-            return cls(n_rows, float(n_rows))
-        is_fraction = abs(weights - weights.round()) > 1e-9 * weights
-        return cls(int(np.count_nonzero(weights)), float(weights.sum()), int(is_fraction.sum()))
-
-    def merge(self, other: "Weighing") -> "Weighing":
-        return Weighing(*map(add, self, other))
-
-    @property
-    def factor(self) -> float:
-        """Only whole numbers can count rows. Other weights are shares, and are scaled to a mean of 1."""
-        return self.n_rows / self.total if self.n_fractions else 1.0
-
-
 def check_weights(weights: Any) -> Array | None:
     if weights is None:
         return None
@@ -166,7 +166,7 @@ def is_marker(y: Array, marker: Any) -> Array:
 def check_present(labels: Array) -> None:
     if _is_absent(labels).any():
         raise ValueError(
-            "y contains NaN, None or masked labels. Drop those rows, or pass unlabeled=float('nan') to use them."
+            "y contains NaN, None or masked labels. Drop those rows, or pass unlabeled=float('nan')."
         )
 
 

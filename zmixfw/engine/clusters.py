@@ -119,7 +119,7 @@ def rough_groups(points: Array, survey: Survey, n_groups: int) -> Array:
     It uses neither the user's seed nor the number of kernels, so fits of all sizes share one objective.
     """
     rng, groups = np.random.default_rng(0), np.empty(len(points), dtype=int)
-    share = -(-n_groups // max(np.count_nonzero(survey.totals[:-1]), 1))
+    share = -(-n_groups // max(int(np.count_nonzero(survey.totals[:-1])), 1))
     for place, rows in enumerate(survey.runs):
         count = share if survey.labels[rows.start] >= 0 else n_groups
         groups[rows] = place * n_groups

@@ -114,8 +114,8 @@ class MixtureClassifier(Labelled, OnlineEstimator):
         labelled = survey.totals[:-1]
         if len(labelled) > setup.MAX_KERNELS:
             raise ValueError(
-                f"There are {len(labelled):,} classes, and the limit is {setup.MAX_KERNELS:,} for a kernel each. "
-                "If y is a measurement, this is the wrong model. Otherwise let them share a smaller n_kernels."
+                f"There are {len(labelled):,} classes, and at most {setup.MAX_KERNELS:,} get a kernel. "
+                "Check that y holds classes, or let them share a smaller n_kernels."
             )
         most = min(setup.MAX_KERNELS // len(labelled), 5)
         return train(

@@ -61,7 +61,7 @@ def smallest_size(survey: Survey, variances: Array) -> float:
     finest = np.min(
         spans, axis=0, where=spans > 16 * len(values) * np.spacing(abs(values[WINDOW:])), initial=np.inf
     )
-    # One skewed column is no sign of a narrow cluster. If it were, collinear columns would shrink the prior away.
+    # One skewed column is no sign of a narrow cluster. Collinear columns would then shrink the prior away.
     ratios = np.sort((finest**2 / variances)[np.isfinite(finest)])
     typical = ratios[(len(ratios) - 1) // 2] if len(ratios) else 1.0
     return float(NARROWEST * typical) if typical < 0.3 else 1.0

@@ -161,7 +161,9 @@ class Decoder:
             case "part":
                 return self._part(node["kind"], node["name"], self._fields(node["options"]))
             case "record":
-                return RECORDS[node["name"]](**self._fields(node["fields"]))
+                fields = self._fields(node["fields"])
+                fields |= {"weighed": Weighing(*fields["weighed"])} if "weighed" in fields else {}
+                return RECORDS[node["name"]](**fields)
             case "splitter":
                 return SPLITTERS[node["name"]](**self._fields(node["options"]))
             case "estimator":

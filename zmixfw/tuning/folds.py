@@ -34,7 +34,7 @@ class TuningRows(NamedTuple):
 
 
 def tuning_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: Any, seed: int) -> TuningRows:
-    """Splitters and `groups` see all the user's rows, in the user's order. Only then are large folds thinned."""
+    """Splitters and `groups` see all the user's rows, in order. Only then are large folds thinned."""
     rng, is_count = np.random.default_rng(seed), cv is None or isinstance(cv, Integral)
     is_sampled = is_count and groups is None and schema.weighed.n_rows > MAX_TUNING_ROWS
     labels, weights = (whole.labels, whole.weights) if is_sampled else _labels_and_weights(source, schema)
@@ -68,8 +68,8 @@ def tuning_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: 
         raise ValueError("No fold of cv has labelled rows both to train on and to test.")
     if (n_tested := sum(len(test.rows) for _, test in folds)) * len(schema.classes) > MAX_CHANCES:
         raise ValueError(
-            f"There are {len(schema.classes):,} classes and {n_tested:,} held-out rows, and tuning takes at most "
-            f"{MAX_CHANCES:,} pairs of them. Use MixtureClassifier with a given n_kernels."
+            f"There are {len(schema.classes):,} classes and {n_tested:,} held-out rows. Tuning takes "
+            f"at most {MAX_CHANCES:,} pairs. Use MixtureClassifier with a given n_kernels."
         )
     used = np.unique(np.concatenate([part.rows for fold in folds for part in fold]))
     X = whole.X[used] if is_sampled else source.pick(used, lambda part: schema.columns.encode(part.X))
@@ -90,7 +90,7 @@ def _labels_and_weights(source: Source, schema: Schema) -> tuple[Array, Array]:
 def _dealt(
     cv: Any, labels: Array, groups: Array | None, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
-    """Deal rows, or whole groups, out in turn within each class. StratifiedKFold would refuse rare classes."""
+    """Deal rows or groups out in turn within each class. StratifiedKFold would refuse rare classes."""
     units = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
     classes = np.full(units.max() + 1, -1)
     np.maximum.at(classes, units, labels)
@@ -107,7 +107,7 @@ def _dealt(
 
 
 def _thinned(rows: Array, size: int, labels: Array, weights: Array, turns: Array) -> Part:
-    """About `size` of the rows, and some of every class. All folds draw by the same `turns`, so they overlap."""
+    """About `size` of the rows, and some of every class. Folds share `turns`, so they overlap."""
     if len(rows) <= size:
         return Part(rows, weights[rows])
     classes = labels[rows] + 1
