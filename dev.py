@@ -15,11 +15,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PYTEST = ["-m", "pytest", "-n", "auto", "--dist", "loadgroup"]
+LAYERS = ["-c", "from importlinter.cli import lint_imports_command as check; check()"]
 QUICK = ["frames", "estimators", "saving", "tables", "cli", "plots", "libraries", "dask"]
 TASKS = {
     "demo": (".", [["examples/demo.py"]]),
     "test": (".[dev]", [PYTEST]),
-    "lint": (".[dev]", [["-m", "ruff", "check"], ["-m", "ruff", "format", "--check"], ["-m", "mypy"]]),
+    "lint": (
+        ".[dev]",
+        [["-m", "ruff", "check"], ["-m", "ruff", "format", "--check"], ["-m", "mypy"], LAYERS],
+    ),
     "floors": (".[dev]", [[*PYTEST, "-q", *(f"tests/test_{name}.py" for name in QUICK)]]),
 }
 

@@ -15,8 +15,8 @@ from distributed import Client, LocalCluster, wait
 
 from tests.helpers import Logistic, assert_same_model, mixed_table, three_classes, with_gaps
 from zmixfw import Mixture, MixtureClassifier
-from zmixfw.data.source import open_source
-from zmixfw.rows import cut
+from zmixfw.compute.rows import cut
+from zmixfw.data.opening import open_source
 from zmixfw.trainers import LambdaAveraging
 
 pytestmark = pytest.mark.xdist_group("dask")

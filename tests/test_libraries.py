@@ -12,7 +12,8 @@ import pytest
 from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
 from tests.helpers import peak_bytes, three_classes
-from zmixfw import Mixture, MixtureClassifier, MixtureClassifierCV, save, threads
+from zmixfw import Mixture, MixtureClassifier, MixtureClassifierCV, save
+from zmixfw.compute import threads
 
 X, y = three_classes()
 
@@ -88,7 +89,8 @@ def test_a_fit_goes_on_when_numba_cannot_write_its_cache(tmp_path):
 from numba.core.caching import IndexDataCacheFile
 def full(*_): raise OSError(errno.ENOSPC, "No space left on device")
 IndexDataCacheFile.save = full
-print(Mixture(3, n_init=1, tol=1e-2).fit(three_classes(20_000)[0]).converged_, "zmixfw.loops" in sys.modules)
+fitted = Mixture(3, n_init=1, tol=1e-2).fit(three_classes(20_000)[0])
+print(fitted.converged_, "zmixfw.compute.loops" in sys.modules)
 """
     assert in_a_process(code, NUMBA_CACHE_DIR=str(tmp_path)).split() == ["True", "True"]
 

@@ -15,10 +15,12 @@ from tests.helpers import (
     log_likelihood,
     three_classes,
 )
-from zmixfw import MixtureClassifier, list_parts, rows
+from zmixfw import MixtureClassifier, list_parts
+from zmixfw.compute import rows
 from zmixfw.constraints import APRBF, FixedZ
 from zmixfw.engine import estep
-from zmixfw.kernels import Kernel, diagonal_pass, full_pass
+from zmixfw.kernels import Kernel
+from zmixfw.kernels.gaussian import diagonal_pass, full_pass
 from zmixfw.registry import resolve
 from zmixfw.testing import labelled_data, starting_models, z_matrices
 from zmixfw.trainers import LambdaAveraging
@@ -183,7 +185,7 @@ def test_numba_and_numpy_agree(kernel, monkeypatch):
 
 @pytest.mark.parametrize("n_terms", [32, 33, 35])
 def test_the_sparse_loop_gives_the_dense_product(n_terms):
-    loops, rng = pytest.importorskip("zmixfw.loops"), np.random.default_rng(0)
+    loops, rng = pytest.importorskip("zmixfw.compute.loops"), np.random.default_rng(0)
     dense, terms = rng.random((9, 500)), rng.normal(size=(n_terms, 500))
     sparse = dense * (dense < 0.05) * (np.arange(9) != 4)[:, None]
     np.testing.assert_allclose(loops.sparse_product(sparse, terms, 562), sparse @ terms.T, atol=1e-14)

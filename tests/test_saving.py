@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 from sklearn.exceptions import NotFittedError
 
-from tests.helpers import Logistic, assert_same_model, mixed_table, peak_bytes, three_classes
+from tests.helpers import Logistic, assert_same_model, groups, mixed_table, peak_bytes, three_classes
 from zmixfw import Mixture, MixtureClassifier, load, register, registry, save
 from zmixfw.constraints import FixedZ
 from zmixfw.kernels import FactorAnalyser, Product, StudentT
@@ -128,7 +128,10 @@ def declaring(shape):
         (lambda document, put: put("variances", npy(-np.ones((2, 3)))), "Positive"),
         (lambda document, put: put("means", declaring((10**6, 10**6))), "declares the size"),
         (lambda document, put: put("means", npy(np.array([print], dtype=object))), "not plain data"),
-        (lambda document, put: document["content"]["fitted"].update(n_features_in_=9), "number of features"),
+        (
+            lambda document, put: document["content"]["fitted"]["data"].update(names=[0] * 9),
+            "number of features",
+        ),
     ],
 )
 def test_a_tampered_file_is_refused(edit, message, path):
@@ -136,7 +139,7 @@ def test_a_tampered_file_is_refused(edit, message, path):
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     document = json.loads(members["model.json"])
-    params = dict(document["content"]["fitted"]["model_"]["fields"]["params"]["items"])
+    params = document["content"]["fitted"]["model"]["params"]
     edit(document, lambda name, data: members.update({f"{params[name]['number']}.npy": data}))
     with zipfile.ZipFile(path, "w") as archive:
         for name, data in (members | {"model.json": json.dumps(document)}).items():
@@ -160,6 +163,34 @@ def test_an_array_cannot_be_used_over_and_over(path):
     assert peak_bytes(refuse) < 1e7
 
 
+def test_a_sparse_matrix_cannot_be_huge(path):
+    places, values = {"type": "array", "number": 0}, {"type": "array", "number": 1}
+    content = {"type": "sparse", "shape": [10**5, 10**5], "fill": 1, "places": places, "values": values}
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(
+            "model.json", json.dumps({"format": "zmixfw", "version": 2, "arrays": 2, "content": content})
+        )
+        archive.writestr("0.npy", npy(np.zeros(1, int)))
+        archive.writestr("1.npy", npy(np.zeros(1)))
+    with pytest.raises(ValueError, match="would become more than"):
+        load(path)
+
+
+@pytest.mark.parametrize("constraint", ["adaptive", "separate", "shared"])
+def test_a_file_grows_with_the_model(constraint, path):
+    sizes = []
+    for n_classes in (100, 400):
+        rows, labels = groups(30 * np.arange(n_classes)[:, None] * [1, 0], 8)
+        options = {"constraint": constraint, "init": "class-kmeans", "n_init": 1, "max_iter": 8, "tol": 0}
+        fitted = MixtureClassifier(n_classes, **options).fit(rows, labels)
+        save(fitted, path)
+        sizes.append(path.stat().st_size)
+        assert_same_model(
+            load(path).partial_fit(rows, labels).model_, fitted.partial_fit(rows, labels).model_, 0
+        )
+    assert sizes[1] < 5 * sizes[0]  # kernels × classes would give 16 times
+
+
 def test_a_compression_bomb_is_refused(path):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("model.json", " " * 10**7)
@@ -180,7 +211,7 @@ def rows_for(fitted):
 def test_a_version_1_file_predicts_as_it_did(name, path):
     save(fitted := load(VERSION_1 / f"{name}.zmix"), path)
     for own in (fitted, load(path)):
-        for method, expected in list(OUTPUTS[name].items())[:2]:
+        for method, expected in OUTPUTS[name].items():
             np.testing.assert_allclose(
                 getattr(own, method)(rows_for(own)[:8]), expected, rtol=1e-9, atol=1e-9
             )

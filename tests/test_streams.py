@@ -191,12 +191,13 @@ def test_a_wild_row_after_the_warm_up_changes_no_kernel():
 @pytest.mark.parametrize(
     "composite", [LambdaAveraging(lams=[0.5], trainer="hard"), Split(max_kernels=4, trainer="hard")], ids=str
 )
-def test_a_stream_goes_on_with_the_inner_trainers_assignments(composite):
+def test_a_stream_goes_on_with_the_inner_trainers_assignments(composite, tmp_path):
     found, expected = (
         MixtureClassifier(4, constraint="aprbf", trainer=own, random_state=0).fit(X[:5000], y[:5000])
         for own in (composite, "hard")
     )
-    for fitted in (found, expected):
+    save(found, tmp_path / "model")
+    for fitted in (found, expected, load(tmp_path / "model")):
         before = fitted.model_
         r = fitted.r_ * before.weights
         joint = gaussian_log_densities(before.params, X[5000:5200]) + np.log(r + 1e-300).T[y[5000:5200]]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from zmixfw.estimators.classifier import MixtureClassifier
     from zmixfw.estimators.mixture import Mixture
+    from zmixfw.estimators.tuned_classifier import MixtureClassifierCV
     from zmixfw.model import MixtureModel
     from zmixfw.registry import hookimpl, list_parts, register
     from zmixfw.saving import load, save
-    from zmixfw.tuning.classifier import MixtureClassifierCV
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
 _HOMES = {
     "Mixture": "estimators.mixture",
     "MixtureClassifier": "estimators.classifier",
-    "MixtureClassifierCV": "tuning.classifier",
+    "MixtureClassifierCV": "estimators.tuned_classifier",
     "MixtureModel": "model",
     "hookimpl": "registry",
     "list_parts": "registry",

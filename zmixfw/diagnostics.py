@@ -5,16 +5,19 @@ from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.arrays import Array
+from zmixfw.compute.threads import hold_blas
 from zmixfw.constraints import Shared
+from zmixfw.data.opening import open_source
 from zmixfw.domains import Chart
 from zmixfw.engine import Point, Problem
 from zmixfw.engine.compromise import find_compromises
-from zmixfw.estimators.single import SingleModelEstimator
+from zmixfw.estimators.fitted import Fitted
+from zmixfw.estimators.training import continuation
 from zmixfw.kernels.ascent import derivatives
-from zmixfw.threads import hold_blas
 
 NOTABLE_SHARE = 0.01
 
@@ -64,7 +67,7 @@ class Diagnosis:
         return "\n".join(lines)
 
 
-def diagnose(estimator: SingleModelEstimator, X: Any, y: Any = None, sample_weight: Any = None) -> Diagnosis:
+def diagnose(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Diagnosis:
     """Examine a fitted estimator on its training data.
 
     Slopes come from finite differences of the density, so they do not trust the family's own update. That
@@ -77,10 +80,20 @@ def diagnose(estimator: SingleModelEstimator, X: Any, y: Any = None, sample_weig
         >>> diagnose(MixtureClassifier(1, constraint="shared").fit(X, y), X, y).types
         array([2])
     """
-    _check(estimator)
+    fitted, source = (
+        _fitted(estimator),
+        open_source(X, y if is_classifier(estimator) else None, sample_weight),
+    )
+    if y is None and is_classifier(estimator):
+        raise ValueError("A classifier is diagnosed with its labels. Pass y.")
+    fitted.schema.columns.check(source.template)
     own, shared, verdicts = [], [], []
     with hold_blas():
-        for problem, point in estimator.training_problems(X, y, sample_weight):
+        survey = fitted.schema.survey(source.rows(fitted.schema.batches))
+        fitted.model.kernel.check_data(survey, fitted.n_kernels)
+        for problem, point in (
+            (continuation(fitted, own, survey), own.state.point) for own in fitted.members
+        ):
             own.append(_residuals(problem, point))
             unmasked = attrs.evolve(point, r=np.ones_like(point.r))
             shared.append(_residuals(problem.replace(constraint=Shared()), unmasked))
@@ -93,10 +106,11 @@ def diagnose(estimator: SingleModelEstimator, X: Any, y: Any = None, sample_weig
     return Diagnosis(worst_own, worst_shared, types, statistic, dof, p_value, list(_sharing(estimator)))
 
 
-def _check(estimator: Any) -> None:
+def _fitted(estimator: Any) -> Fitted:
     check_is_fitted(estimator)
-    if not isinstance(estimator, SingleModelEstimator):
+    if not isinstance(fitted := getattr(estimator, "fitted_", None), Fitted):
         raise TypeError(f"This needs a MixtureClassifier or a Mixture, not a {type(estimator).__name__}.")
+    return fitted
 
 
 def _residuals(problem: Problem, point: Point) -> Residuals:
@@ -107,7 +121,7 @@ def _residuals(problem: Problem, point: Point) -> Residuals:
     return Residuals(abs(slopes).max(initial=0) / problem.survey.totals.sum(), abs(change).max())
 
 
-def _sharing(estimator: SingleModelEstimator) -> Iterator[str]:
+def _sharing(estimator: Any) -> Iterator[str]:
     labels = np.asarray(getattr(estimator, "classes_", ["all"])).tolist()
     for shares in estimator.model_.class_given_kernel:
         notable = [
@@ -116,7 +130,7 @@ def _sharing(estimator: SingleModelEstimator) -> Iterator[str]:
         yield ", ".join(f"{labels[k]!r} {shares[k]:.0%}" for k in notable) if shares.any() else "empty"
 
 
-def sharing_summary(estimator: SingleModelEstimator) -> str:
+def sharing_summary(estimator: Any) -> str:
     """A line for each kernel: its share of the rows, and each class's share of it from 1% up. Needs no data.
 
     Example:
@@ -125,8 +139,8 @@ def sharing_summary(estimator: SingleModelEstimator) -> str:
         kernel   rows  classes
              0 100.0%  'a' 75%, 'b' 25%
     """
-    _check(estimator)
-    sizes = estimator.model_.weights @ estimator.model_.class_prior
+    model = _fitted(estimator).model
+    sizes = model.weights @ model.class_prior
     if not hasattr(estimator, "classes_"):
         return "\n".join(["kernel   rows", *(f"{j:6} {size:6.1%}" for j, size in enumerate(sizes))])
     lines = (f"{j:6} {sizes[j]:6.1%}  {classes}" for j, classes in enumerate(_sharing(estimator)))

@@ -1,7 +1,7 @@
 """The fitted model: kernels, their weights in each class, and the class prior."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
@@ -10,7 +10,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from zmixfw.arrays import Array, Arrays, Index, concatenate, log, normalise, slices, take
-from zmixfw.kernels.base import Evaluator, Kernel
+from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.evaluator import Block, Evaluator
+from zmixfw.kernels.shortcuts import evaluator_for
 from zmixfw.registry import resolve
 from zmixfw.softmax import UNDERFLOW, softmax
 
@@ -177,7 +179,7 @@ class MixtureModel:
         log_weights, log_prior = log(self.weights), log(self.class_prior)[:, None]
 
         def posterior(block: Array) -> Array:
-            densities = self._kernel_log_densities(block)
+            densities = self._evaluator(block, slice(None))[0]
             joint = np.array(
                 [softmax(densities[own] + log_weights[own, k, None]) for k, own in enumerate(members)]
             )
@@ -210,10 +212,7 @@ class MixtureModel:
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        return self.kernel.evaluator(self.params)
-
-    def _kernel_log_densities(self, block: Array) -> Array:
-        return self._evaluator(block, slice(None))[0]
+        return evaluator_for(self.kernel, self.params)
 
     def _map_blocks(self, X: Any, function: Callable[[slice, Array], Array]) -> Array:
         X = np.asarray(X)
@@ -228,11 +227,13 @@ class MixtureModel:
         mix = np.column_stack([self.weights, self.weights @ self.class_prior])
         log_mix, log_prior = log(mix), log(np.append(self.class_prior, 1))
 
+        assign = partial(softmax, floor=UNDERFLOW)
+
         def evaluate(rows: slice, block: Array) -> Array:
             columns = np.array([-1]) if labels is None else labels[rows]
-            resp = self._kernel_log_densities(block)
-            resp += log_mix[:, columns]
-            log_density = softmax(resp, UNDERFLOW)
+            resp, log_density, _ = self._evaluator.posterior(
+                Block(block, slice(None), log_mix[:, columns], assign)
+            )
             # A row that no kernel can produce, or that overflows, says nothing about its kernel.
             if (lost := ~np.isfinite(log_density)).any():
                 np.copyto(resp, mix[:, columns], where=lost)

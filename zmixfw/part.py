@@ -36,6 +36,9 @@ class Part(BaseEstimator):  # type: ignore[misc]
 
     def replace(self, **options: Any) -> Self:
         """Return a copy with some options changed."""
+        if unknown := options.keys() - vars(self).keys():
+            known = ", ".join(self.get_params(deep=False)) or "none"
+            raise ValueError(f"{type(self).__name__} has no option {min(unknown)!r}. Its options: {known}.")
         changed = copy.copy(self)
         changed.__dict__.update(options)
         return changed

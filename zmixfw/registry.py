@@ -6,14 +6,13 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping
 from importlib import import_module, metadata
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pluggy
 
-if TYPE_CHECKING:
-    from zmixfw.part import Part
+from zmixfw.part import Part
 
-P = TypeVar("P", bound="Part")
+P = TypeVar("P", bound=Part)
 KINDS = ("kernel", "constraint", "trainer")
 RUN_TIME = "register()"
 

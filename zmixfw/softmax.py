@@ -3,7 +3,7 @@
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.compiled import loops_for
+from zmixfw.compute.compiled import loops_for
 
 # exp(-37) is lost in any sum that also holds a 1. Exact zeros let later steps skip rows.
 NEGLIGIBLE = -37.0

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import attrs
 import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import confusion_matrix
@@ -17,8 +18,8 @@ from zmixfw.cli.options import Layout, Recipe, Roles
 from zmixfw.cli.recipes import make_estimator, make_part
 from zmixfw.cli.table import read_table
 from zmixfw.diagnostics import sharing_summary
-from zmixfw.files import replacing
 from zmixfw.registry import get_registry
+from zmixfw.saving.files import replacing
 
 SCHEMES: dict[str, dict[str, Any]] = {
     "adaptive": {"constraint": "adaptive"},
@@ -58,7 +59,10 @@ def fit(path: Path, out: Path, layout: Layout, roles: Roles, recipe: Recipe, as_
     output.note("Fitting…")
     estimator.set_params(verbose=int(sys.stderr.isatty())).fit(features.X, features.y).set_params(verbose=0)
     output.report_findings(estimator.findings_)
-    estimator.table_ = {"roles": features.roles, "missing": list(layout.missing)}
+    schema = attrs.evolve(
+        estimator.fitted_.schema, table={"roles": features.roles, "missing": list(layout.missing)}
+    )
+    estimator = estimator.holding(attrs.evolve(estimator.fitted_, schema=schema))
     save(estimator, out)
     if as_json:
         print(output.as_json({**used, "out": str(out), "model": _description(estimator)}))
@@ -73,7 +77,7 @@ def predict(
     if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv"):
         raise ValueError(f"predict writes CSV, or JSON with --json. Give --out {out.with_suffix('.csv')}.")
     estimator = _load(model)
-    trained = getattr(estimator, "table_", {"roles": {}, "missing": []})
+    trained = estimator.fitted_.schema.table or {"roles": {}, "missing": []}
     layout = layout._replace(missing=[*layout.missing, *trained["missing"]])
     table = read_table(path, layout, estimator.columns_.names)
     features = for_prediction(table, estimator.columns_, trained["roles"])

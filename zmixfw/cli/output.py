@@ -15,7 +15,7 @@ from rich.text import Text
 
 from zmixfw.cli.features import Features
 from zmixfw.cli.roles import CATEGORICAL, NUMERIC
-from zmixfw.findings import Finding
+from zmixfw.survey.findings import Finding
 from zmixfw.text import printable, spreadsheet_text
 
 NAMES_SHOWN = 25

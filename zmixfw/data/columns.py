@@ -61,6 +61,8 @@ class Columns:
         names = Columns.of(template, {}).names
         if self.from_frame and is_frame(template) and names != self.names:
             raise ValueError(f"The columns must be {self.names}, in that order, as in fit; got {names}.")
+        if len(names) != len(self.names):
+            raise ValueError(f"X has {len(names)} columns, but the model was trained on {len(self.names)}.")
         if self.levels and not is_frame(template):
             raise ValueError("This model has categorical columns, so it needs a data frame, as in fit.")
 

@@ -12,11 +12,11 @@ from dask.core import get_dependencies
 from dask.delayed import delayed
 
 from zmixfw.arrays import Array
+from zmixfw.compute.rows import Batch, Rows
+from zmixfw.compute.threads import hold_blas
 from zmixfw.data.allocator import reuse_memory
 from zmixfw.data.frames import as_frame
 from zmixfw.data.source import Encode, LocalSource, Partition, RereadRows, as_column, checked_partition, fold
-from zmixfw.rows import Batch, Rows
-from zmixfw.threads import hold_blas
 
 T = TypeVar("T")
 FAN_IN = 8

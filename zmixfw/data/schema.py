@@ -11,11 +11,12 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
 from zmixfw.arrays import Array
+from zmixfw.compute.rows import Batch, Rows, cut
 from zmixfw.data.columns import MAX_LEVELS, Columns, Levels, find_levels, merge_levels
 from zmixfw.data.frames import is_frame
 from zmixfw.data.source import Partition, Source
-from zmixfw.rows import Batch, cut
-from zmixfw.sketch import check_finite
+from zmixfw.survey import Survey
+from zmixfw.survey.sketch import Sketch, check_finite, sketch
 
 
 class Weighing(NamedTuple):
@@ -43,12 +44,19 @@ class Weighing(NamedTuple):
 
 @attrs.frozen(eq=False)
 class Schema:
-    """`unlabeled` is the label that marks a row of unknown class, or None."""
+    """How a table is read.
+
+    Attributes:
+        unlabeled: The label that marks a row of unknown class, or None.
+        weighed: The training weights, which settle whether they are rows or shares.
+        table: How the command line read the training file, if it did, as plain data.
+    """
 
     columns: Columns
     classes: Array
     unlabeled: Any = None
     weighed: Weighing = attrs.field(factory=Weighing)
+    table: dict[str, Any] | None = None
 
     @classmethod
     def discover(cls, source: Source, unlabeled: Any = None, classes: Any = None) -> "Schema":
@@ -101,6 +109,11 @@ class Schema:
         else:
             labels = self.labels(part.y, True if weights is None else weights > 0)
         return cut(self.columns.encode(part.X), labels, weights)
+
+    def survey(self, rows: Rows, found: Sketch | None = None) -> Survey:
+        """The survey of encoded rows, from their sketch if there is one already."""
+        found = found or sketch(rows, len(self.classes)).looked_over(rows)
+        return found.survey(rows, self.columns.names, self.columns.n_levels)
 
     def matrix(self, X: Any) -> Array:
         """The rows to predict, as numbers."""

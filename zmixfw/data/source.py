@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
 from zmixfw.arrays import Array, Index, slices
+from zmixfw.compute.rows import MAX_BATCH_CELLS, Batch, MemoryRows, Rows
+from zmixfw.compute.threads import ordered_reduce
 from zmixfw.data.frames import as_frame, is_frame
-from zmixfw.rows import MAX_BATCH_CELLS, Batch, MemoryRows, Rows
-from zmixfw.threads import ordered_reduce
 
 T = TypeVar("T")
 
@@ -46,18 +46,6 @@ class Source(Protocol):
 
     def whole_table(self, n_rows: int) -> Any:
         """What a splitter is shown: the user's own X, or as many empty rows if that is not at hand."""
-
-
-def open_source(X: Any, y: Any = None, weights: Any = None) -> Source:
-    if hasattr(X, "__dask_graph__"):
-        from zmixfw.data.dask_source import DaskSource
-
-        return DaskSource.open(X, y, weights)
-    if hasattr(y, "__dask_graph__") or hasattr(weights, "__dask_graph__"):
-        raise ValueError(
-            "X is not a Dask collection, so y and sample_weight cannot be. Call their compute()."
-        )
-    return LocalSource(checked_partition(X, y, weights), isinstance(X, np.memmap) and X.filename is not None)
 
 
 def checked_partition(X: Any, y: Any, weights: Any) -> Partition:

@@ -1,7 +1,8 @@
 """Constrained EM for any kernel family, constraint scheme and trainer."""
 
 from zmixfw.engine.loop import Run, run
-from zmixfw.engine.problem import Point, Problem, State
+from zmixfw.engine.problem import Objective, Problem
 from zmixfw.engine.result import Fit, Member
+from zmixfw.engine.state import Point, State
 
-__all__ = ["Fit", "Member", "Point", "Problem", "Run", "State", "run"]
+__all__ = ["Fit", "Member", "Objective", "Point", "Problem", "Run", "State", "run"]

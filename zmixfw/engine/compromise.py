@@ -6,7 +6,8 @@ from scipy.stats import ncx2
 
 from zmixfw.arrays import Array, Arrays, take
 from zmixfw.constraints.base import Constraint
-from zmixfw.engine.problem import Point, Problem, State
+from zmixfw.engine.problem import Problem
+from zmixfw.engine.state import Point, State
 
 TOLERANCE = 0.05  # nats a row; two equal classes whose means differ by 0.65 deviations gain this much
 LEVEL = 0.01

@@ -1,15 +1,13 @@
 """The E-step: the only part of training that touches all the rows."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, add, log, slices
-from zmixfw.kernels.base import Evaluator
-from zmixfw.rows import Batch, Rows
-
-Assign: TypeAlias = Callable[[Array], Array]
+from zmixfw.compute.rows import Batch, Rows
+from zmixfw.kernels.evaluator import Assign, Block, Evaluator
 
 # Below this much work for each class, one call for all classes beats skipping their masked kernels.
 MIN_CLASS_WORK = 50_000
@@ -40,23 +38,21 @@ class _BatchStep:
         totals: dict[str, Array] = {}
         with np.errstate(all="ignore"):  # the caller checks that the objective is finite
             for kernels, rows in self._blocks(batch):
-                labels = batch.labels[rows]
-                mixed = labels[0] != labels[-1]
-                resp, summarise = self.evaluator(batch.X[rows], kernels)
-                resp += self.log_mix[kernels].take(labels if mixed else labels[:1], axis=1)
-                gains = self.assign(resp)
-                if batch.weights is not None:
-                    resp *= batch.weights[rows]
-                    gains = gains * batch.weights[rows]
-                objective += gains.sum()
-                if mixed:
-                    firsts = [
-                        max(a - rows.start, 0) for a, b in batch.runs if a < rows.stop and b > rows.start
-                    ]
-                    counts[:, labels[firsts]] += np.add.reduceat(resp, firsts, axis=1)
-                else:
-                    counts[kernels, labels[0]] += resp.sum(axis=1)
-                for name, values in summarise(resp).items():
+                labels, firsts = batch.labels[rows], [0]
+                if mixed := labels[0] != labels[-1]:
+                    firsts += (np.flatnonzero(np.diff(labels)) + 1).tolist()
+                log_mix = (
+                    self.log_mix[kernels].take(labels, axis=1)
+                    if mixed
+                    else self.log_mix[kernels, labels[0], None]
+                )
+                weights = None if batch.weights is None else batch.weights[rows]
+                gain, found, statistics = self.evaluator.sums(
+                    Block(batch.X[rows], kernels, log_mix, self.assign), weights, firsts
+                )
+                objective += gain
+                counts[kernels, labels[firsts] if mixed else labels[0]] += found if mixed else found[:, 0]
+                for name, values in statistics.items():
                     if name not in totals:
                         totals[name] = np.zeros((len(counts), *values.shape[1:]))
                     totals[name][kernels] += values

@@ -1,7 +1,7 @@
 """The one loop that owns stopping, history and progress."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -9,7 +9,8 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.engine.problem import Point, Problem, State
+from zmixfw.engine.problem import Problem
+from zmixfw.engine.state import Mark, Point, State
 
 Step: TypeAlias = Callable[[Problem, State], State]
 
@@ -23,57 +24,26 @@ class Run:
     converged: bool
 
 
-@attrs.define(eq=False)
-class Mark:
-    """All that is needed to take up a run where it stands."""
-
-    point: Point
-    memory: Mapping[str, float]
-    history: list[float]
-
-    def copy(self) -> "Mark":
-        return Mark(self.point, self.memory, list(self.history))
-
-
-@attrs.define(eq=False)
-class Journal:
-    """Where each run of a fit stands.
-
-    A fit is a deterministic sequence of runs. Given the marks of an earlier attempt, each run starts where it
-    had got to, so any trainer can be resumed without knowing it.
-    """
-
-    listener: Callable[[Problem, State, "Journal"], None]
-    marks: list[Mark] = attrs.field(factory=list)
-    n_runs: int = 0
-
-    def open(self, start: Mark) -> Mark:
-        if self.n_runs == len(self.marks):
-            self.marks.append(start)
-        self.n_runs += 1
-        return self.marks[self.n_runs - 1]
-
-
 def run(problem: Problem, step: Step, start: Point) -> Run:
     """Repeat `step` from `start` until the objective converges or `problem.max_iter` is reached."""
-    mark = Mark(start, {}, [])
-    if problem.journal:
-        mark = problem.journal.open(mark)
-    state = _checked(attrs.evolve(problem.expect(mark.point), memory=mark.memory), problem)
-    history, total = mark.history, float(problem.survey.totals.sum())
-    if not history:
-        history.append(state.objective)
-    elif not math.isclose(history[-1], state.objective, rel_tol=1e-9, abs_tol=1e-9 * total):
+    journal, total = problem.journal, float(problem.survey.totals.sum())
+    mark = journal.open(start) if journal else Mark(start)
+    state = attrs.evolve(problem.expect(mark.point), memory=mark.memory, slowness=mark.slowness)
+    history, seed = (
+        [*mark.history] or [_checked(state, problem).objective],
+        (problem.seed, journal.n_runs if journal else 0),
+    )
+    if not math.isclose(history[-1], state.objective, rel_tol=1e-9, abs_tol=1e-9 * total):
         raise ValueError("The checkpoint was made with other rows, weights or options. Fit afresh.")
     while True:
-        converged = has_converged(history, problem.tol, total, state.memory.get("slowness", 1))
+        converged = has_converged(history, problem.tol, total, state.slowness)
         if converged or len(history) > problem.max_iter:
             return Run(state, np.array(history), converged)
-        state = _checked(step(problem, state), problem)
-        mark.point, mark.memory = state.point, state.memory
+        state = _checked(step(problem, attrs.evolve(state, iteration=len(history) - 1, seed=seed)), problem)
         history.append(state.objective)
-        if problem.journal:
-            problem.journal.listener(problem, state, problem.journal)
+        if journal:
+            journal.record(Mark(state.point, tuple(history), state.memory, state.slowness))
+            journal.listener(problem, state, journal)
 
 
 def _checked(state: State, problem: Problem) -> State:

@@ -11,9 +11,11 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, log, slices
-from zmixfw.engine.problem import Point, Problem
+from zmixfw.compute.rows import Batch
+from zmixfw.engine.problem import Problem
+from zmixfw.engine.state import Point
+from zmixfw.kernels.shortcuts import evaluator_for
 from zmixfw.model import MixtureModel
-from zmixfw.rows import Batch
 from zmixfw.survey import Survey
 
 MERGES_WEIGHED = 3
@@ -140,7 +142,7 @@ def _gains(problem: Problem, wholes: Array, cuts: list[Array]) -> Array:
     parts = np.hstack([wholes, *(side for cut in cuts for side in (cut, (wholes - cut).clip(0)))])
     sizes = parts.sum(axis=0)
     params = problem.kernel.init(survey.X, np.where(sizes > 0, parts, 1e-9 * survey.weights[:, None]))
-    evaluator, gains = problem.kernel.evaluator(params), np.zeros((len(cuts), m))
+    evaluator, gains = evaluator_for(problem.kernel, params), np.zeros((len(cuts), m))
     with np.errstate(all="ignore"):
         priors = evaluator.log_prior().reshape(-1, m)
         for j, weights in enumerate(wholes.T):

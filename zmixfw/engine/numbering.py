@@ -5,7 +5,8 @@ import numpy as np
 
 from zmixfw.arrays import Array, take
 from zmixfw.constraints.base import starting_r
-from zmixfw.engine.problem import Point, Problem, State
+from zmixfw.engine.problem import Problem
+from zmixfw.engine.state import Point, State
 from zmixfw.survey import observed_mean
 
 ROWS_USED = 2048

@@ -1,56 +1,54 @@
 """One training problem, with its E-step and M-step."""
 
-from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array, Arrays, Index, choose, normalise
+from zmixfw.arrays import Array, Arrays, Index, choose, normalise, take
+from zmixfw.compute.rows import Rows
 from zmixfw.constraints.base import Constraint, starting_r
 from zmixfw.domains import Chart, Domains
-from zmixfw.engine.estep import Assign, expect
-from zmixfw.kernels.ascent import solver_for
-from zmixfw.kernels.base import Evaluator, Kernel, Summarise
+from zmixfw.engine.estep import expect
+from zmixfw.engine.state import Journal, Point, State
+from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.evaluator import Assign, Evaluator, Summarise
+from zmixfw.kernels.shortcuts import evaluator_for, solver_for
 from zmixfw.model import MixtureModel
-from zmixfw.rows import Rows
 from zmixfw.softmax import softmax
 from zmixfw.survey import Survey
-
-if TYPE_CHECKING:
-    from zmixfw.engine.loop import Journal
 
 MAX_BACKTRACKS = 12
 
 
 @attrs.frozen(eq=False)
-class Point:
-    """What training moves: the kernels' parameters, the weights π (M, K) and r (M, K)."""
+class Objective:
+    """What a run climbs. This one is the sum of `assign`'s terms over the rows, plus the log priors.
 
-    params: Arrays
-    weights: Array
-    r: Array
+    With the default `assign`, that is the log-likelihood. For a bound or a sampled estimate in its place,
+    subclass this and return it from `Trainer.objective`.
 
-
-@attrs.frozen(eq=False)
-class State:
-    """A point, and what the E-step found there.
-
-    Attributes:
-        objective: The training objective, priors included.
-        statistics: The kernel family's statistics.
-        counts: (M, K), the expected rows of each class in each kernel.
-        labelled_counts: The same without unlabelled rows.
-        memory: Numbers that a trainer passes from one step to the next. The loop reads "slowness".
+    Example:
+        >>> class NoPriors(Objective):
+        ...     def expect(self, problem, point):
+        ...         state = super().expect(problem, point)
+        ...         priors = problem.kernel.log_prior(point.params).sum()
+        ...         return attrs.evolve(state, objective=state.objective - priors)
     """
 
-    point: Point
-    objective: float
-    statistics: Arrays
-    counts: Array
-    labelled_counts: Array
-    memory: Mapping[str, float] = attrs.field(factory=dict)
+    assign: Assign = softmax
+
+    def expect(self, problem: "Problem", point: Point) -> State:
+        """The E-step: one pass over the rows."""
+        evaluator = evaluator_for(problem.solver, point.params)
+        value, by_label, statistics = expect(problem.rows, evaluator, problem.mix(point), self.assign)
+        value += evaluator.log_prior().sum() + problem.constraint.log_prior(point.weights, point.r)
+        counts = labelled = by_label[:, :-1]
+        if problem.survey.totals[-1]:
+            joint = point.weights * problem.class_prior
+            counts = labelled + by_label[:, -1:] * normalise(joint, 1, np.zeros_like(joint))
+        return State(point, float(value), statistics, counts, labelled)
 
 
 @attrs.frozen(eq=False, kw_only=True, slots=False)
@@ -70,10 +68,13 @@ class Problem:
     max_iter: int = 1000
     tol: float = 1e-6
     seed: int = 0
-    assign: Assign = softmax
-    journal: "Journal | None" = None
+    objective: Objective = attrs.field(factory=Objective)
+    journal: Journal | None = None
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, *, assign: Assign | None = None, **changes: Any) -> Self:
+        """A copy with some fields changed. `assign` stands for `objective=Objective(assign)`."""
+        if assign is not None:
+            changes["objective"] = Objective(assign)
         return attrs.evolve(self, **changes)
 
     @cached_property
@@ -95,34 +96,18 @@ class Problem:
         z = (point.r > 0) | (point.weights > 0)
         return MixtureModel(self.kernel, point.params, point.weights, self.class_prior, z, parents)
 
-    def _mix(self, point: Point) -> Array:
+    def mix(self, point: Point) -> Array:
+        """(M, K + 1), each kernel's weight for a row of each class, and last for an unlabelled row."""
         # r·π is not normalised, so on unlabelled rows r would favour the classes that share least.
         return np.concatenate([point.r * point.weights, point.weights @ self.class_prior[:, None]], axis=1)
 
     def expect(self, point: Point) -> State:
         """The E-step: one pass over the rows."""
-        evaluator, mix = self.solver.evaluator(point.params), self._mix(point)
-        objective, by_label, statistics = expect(self.rows, evaluator, mix, self.assign)
-        objective += evaluator.log_prior().sum() + self.constraint.log_prior(point.weights, point.r)
-        counts = labelled = by_label[:, :-1]
-        if self.survey.totals[-1]:
-            joint = point.weights * self.class_prior
-            counts = labelled + by_label[:, -1:] * normalise(joint, 1, np.zeros_like(joint))
-        return State(point, float(objective), statistics, counts, labelled)
+        return self.objective.expect(self, point)
 
     def maximise(self, state: State, step_size: float = 1.0) -> Point:
         """The M-step. With a `step_size` below 1, the kernels go only that part of the way."""
-        old = state.point
-        with np.errstate(divide="ignore", invalid="ignore"):  # an empty kernel may give 0/0
-            updated = self.solver.update(old.params, state.statistics)
-        if updated.keys() != old.params.keys():
-            self.kernel.check_names(updated, "update returned")
-        params: Arrays = {
-            name: updated[name] if name in self.free_domains else old.params[name] for name in updated
-        }
-        if not all(np.isfinite(values).all() for values in params.values()):
-            finite = [np.isfinite(values).reshape(len(values), -1).all(axis=1) for values in params.values()]
-            params = choose(np.all(finite, axis=0), params, old.params)
+        old, params = state.point, self._updated(state)
         if step_size < 1 or not self.solver.update_is_safe:
             params = self._search(old, params, step_size)
         weights = (
@@ -130,10 +115,40 @@ class Problem:
         )
         return Point(params, weights, self.constraint.update_r(old.r, state.labelled_counts))
 
+    def _updated(self, state: State) -> Arrays:
+        """The family's update. A kernel that comes out NaN, as an empty one may, keeps its own parameters."""
+        old, kernels = state.point.params, np.arange(len(state.counts))
+        new, is_finite = self._update(old, state.statistics)
+        if is_finite.all():
+            return new
+        if not (is_live := state.counts.sum(axis=1) > 1e-12 * state.counts.sum()).all():
+            # An empty kernel's NaN reaches all the others through a tied parameter.
+            kernels = kernels[is_live]
+            new, is_finite = self._update(take(old, kernels), take(state.statistics, kernels))
+        if not is_finite.any():
+            raise ValueError(f"{type(self.kernel).__name__}.update gives NaN or infinity for every kernel.")
+        merged = {name: np.array(values) for name, values in old.items()}
+        for name, domain in self.free_domains.items():
+            sound = new[name][is_finite]
+            merged[name][slice(None) if domain.tied else kernels[is_finite]] = (
+                sound[0] if domain.tied else sound
+            )
+        return merged
+
+    def _update(self, params: Arrays, statistics: Arrays) -> tuple[Arrays, Array]:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            updated = self.solver.update(params, statistics)
+        if updated.keys() != params.keys():
+            self.kernel.check_names(updated, "update returned")
+        new = {name: updated[name] if name in self.free_domains else params[name] for name in updated}
+        return new, np.logical_and.reduce(
+            [np.isfinite(own).reshape(len(own), -1).all(axis=1) for own in new.values()]
+        )
+
     def gain(self, point: Point, params: Arrays) -> Array:
         """How far each kernel's term of Q, without priors, rises from `point` to `params`. Costs one pass."""
-        evaluator = _Gain(self.kernel.evaluator(point.params), self.kernel.evaluator(params))
-        return expect(self.rows, evaluator, self._mix(point), self.assign).statistics["gain"]
+        evaluator = _Gain(evaluator_for(self.kernel, point.params), evaluator_for(self.kernel, params))
+        return expect(self.rows, evaluator, self.mix(point), self.objective.assign).statistics["gain"]
 
     def _search(self, point: Point, target: Arrays, step_size: float) -> Arrays:
         """Move each kernel towards `target`, shortening its step until Q plus the prior does not fall."""

@@ -6,7 +6,8 @@ import numpy as np
 from zmixfw.arrays import Array
 from zmixfw.constraints.base import Constraint
 from zmixfw.engine.loop import Run
-from zmixfw.engine.problem import Problem, State
+from zmixfw.engine.problem import Objective, Problem
+from zmixfw.engine.state import State
 from zmixfw.model import MixtureModel
 
 
@@ -20,6 +21,7 @@ class Member:
         r: (M, K), r at the end of its first run: for adaptive r, what was learned.
         converged: Whether the runs under each of its schemes converged.
         parents: (M,), the first-level kernel of each kernel, if kernels were split.
+        objective: What its last run climbed. Default: that of the estimator's trainer.
     """
 
     constraint: Constraint
@@ -27,6 +29,7 @@ class Member:
     r: Array
     converged: bool
     parents: Array | None = None
+    objective: Objective | None = None
 
 
 @attrs.frozen(eq=False)

@@ -12,13 +12,14 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
+from zmixfw.compute.rows import Batch, Rows
 from zmixfw.constraints.base import starting_r
 from zmixfw.engine.clusters import closeness, draw, first_least, masked_centres, rows_for, squared_distances
 from zmixfw.engine.loop import Step, run
 from zmixfw.engine.moves import moves, with_worst_rows
-from zmixfw.engine.problem import Point, Problem, State
+from zmixfw.engine.problem import Problem
+from zmixfw.engine.state import Point, State
 from zmixfw.model import MixtureModel
-from zmixfw.rows import Batch, Rows
 from zmixfw.softmax import softmax
 from zmixfw.survey import Survey
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from zmixfw.arrays import Array, add, normalise, per_kernel
-from zmixfw.engine.problem import Problem, State
+from zmixfw.engine.problem import Problem
+from zmixfw.engine.state import State
 
 # A batch that adds a share s to a kernel's rows takes a step of about 4s. So the statistics mostly stand
 # for the latest quarter of its rows, whatever the size of the batches.

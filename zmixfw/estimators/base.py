@@ -1,28 +1,65 @@
-"""What every estimator shares: names of parts, safe fitting, and reading rows to predict."""
+"""The adapter between scikit-learn's conventions and an immutable fitted value."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from zmixfw.arrays import Array
-from zmixfw.data.columns import Columns
 from zmixfw.data.frames import is_frame
-from zmixfw.data.schema import Schema
-from zmixfw.data.source import Encode, Partition, Source, open_source
-from zmixfw.registry import KINDS, RUN_TIME, get_registry, register
-from zmixfw.rows import Rows
-from zmixfw.sketch import Sketch, sketch
-from zmixfw.survey import Survey
-from zmixfw.threads import hold_blas
+from zmixfw.data.opening import open_source
+from zmixfw.data.source import Partition, Source
+from zmixfw.kernels import Kernel
+from zmixfw.registry import KINDS, RUN_TIME, get_registry, register, resolve
+from zmixfw.survey import Finding
+
+
+def fitted_attribute(read: str | Callable[[Any], Any], doc: str) -> Any:
+    """A read-only attribute, from a dotted path into the fitted value or a function of it. None is absent."""
+
+    def get(estimator: "Estimator") -> Any:
+        check_is_fitted(estimator)
+        if (value := (attrgetter(read) if isinstance(read, str) else read)(estimator.fitted_)) is None:
+            raise AttributeError(f"This fit has no such attribute. {doc}")
+        return value
+
+    return property(get, doc=doc)
+
+
+def _feature_names(fitted: Any) -> Array | None:
+    names = fitted.schema.columns.names
+    return np.array(names, dtype=object) if all(isinstance(name, str) for name in names) else None
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
-    _schema: Schema
+    """Holds options and, once trained, one value in `fitted_`. Every other fitted attribute reads that."""
+
+    fitted_: Any
+
+    columns_ = fitted_attribute(
+        "schema.columns", "The columns' `names`, and the `levels` of categorical ones."
+    )
+    n_features_in_ = fitted_attribute(
+        lambda fitted: len(fitted.schema.columns.names), "The number of columns."
+    )
+    feature_names_in_ = fitted_attribute(_feature_names, "The columns' names, if they are all text.")
+
+    @property
+    def findings_(self) -> dict[Any, Finding]:
+        """By column name, the steps, spikes, sentinels and wild cells that training found and allowed for."""
+        names = self.columns_.names
+        return {names[column]: finding for column, finding in self.fitted_.seen.findings.items()}
+
+    def holding(self, fitted: Any) -> Self:
+        """A copy of this estimator that holds the given fitted value."""
+        estimator = copy.copy(self)
+        estimator.fitted_ = fitted
+        return estimator
 
     def set_params(self, **params: Any) -> Self:
         """Set options. A nested one, such as `constraint__lam`, also works on a part given by name."""
@@ -49,60 +86,47 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         super().__setstate__(state)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_schema")
+        return "fitted_" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         with suppress(ValueError):  # a bad option is reported by fit
-            tags.input_tags.allow_nan = self._allows_missing()
+            tags.input_tags.allow_nan = resolve(Kernel, getattr(self, "kernel", "full")).allows_missing
         return tags
 
-    @property
-    def columns_(self) -> Columns:
-        """The training columns: their `names`, and the `levels` of the categorical ones by column number."""
-        check_is_fitted(self)
-        return self._schema.columns
-
-    def _labels(self, y: Any) -> Any:
-        """The labels to use: y for a classifier, and None for a clusterer."""
-        raise NotImplementedError
-
-    def _allows_missing(self) -> bool:
-        raise NotImplementedError
-
-    @contextmanager
-    def _draft(self) -> Iterator[Self]:
-        """A copy to work on. It replaces this estimator's state only if nothing goes wrong."""
-        draft = copy.copy(self)
-        with hold_blas():
-            yield draft
-        self.__dict__.clear()
-        self.__dict__.update(vars(draft))
-
-    def _open(self, X: Any, y: Any = None, sample_weight: Any = None, *, reset: bool = False) -> Source:
-        if not reset:
+    def _open(self, X: Any, y: Any = None, sample_weight: Any = None, *, afresh: bool = False) -> Source:
+        """The user's rows. Unless training starts afresh, they must have the fitted columns."""
+        if not afresh:
             check_is_fitted(self)
-        source = open_source(X, y, sample_weight)
-        template = source.template
-        validate_data(
-            self, template.to_native() if is_frame(template) else template, skip_check_array=True, reset=reset
-        )
-        if not reset:
-            self._schema.columns.check(source.template)
+        source = open_source(X, y if y is not None and is_classifier(self) else None, sample_weight)
+        if not afresh:
+            template = source.template
+            validate_data(
+                self,
+                template.to_native() if is_frame(template) else template,
+                skip_check_array=True,
+                reset=False,
+            )
+            self.columns_.check(template)
         return source
 
-    def _survey(self, source: Source, encode: Encode | None = None) -> Survey:
-        rows = source.rows(encode or self._schema.batches)
-        return self._survey_of(sketch(rows, len(self._schema.classes)).looked_over(rows), rows)
+    def _open_labelled(self, X: Any, y: Any, sample_weight: Any, *, afresh: bool = False) -> Source:
+        if y is None and is_classifier(self):
+            name = type(self).__name__
+            raise ValueError(
+                f"{name} requires y to be passed, but the target y is None. Use Mixture to cluster."
+            )
+        return self._open(X, y, sample_weight, afresh=afresh)
 
-    def _survey_of(self, found: Sketch, rows: Rows) -> Survey:
-        return found.survey(rows, self._schema.columns.names, self._schema.columns.n_levels)
+    def _predict(self, X: Any, method: str, labels: Array | None = None) -> Any:
+        """Apply a method of the fitted value's predictor to each partition of X, and look up `labels`."""
+        source, schema, function = self._open(X), self.fitted_.schema, getattr(self.fitted_.predictor, method)
 
-    def _map(self, X: Any, function: Callable[[Array], Array]) -> Any:
-        """Apply a function of numeric rows to X, a partition at a time."""
-        source, schema = self._open(X), self._schema
+        def answer(rows: Array) -> Array:
+            found: Array = function(rows)
+            return found if labels is None else labels[found]
 
         def on_partition(part: Partition) -> Array:
-            return function(schema.matrix(part.X))
+            return answer(schema.matrix(part.X))
 
-        return source.map(on_partition, lambda: function(np.zeros((1, len(schema.columns.names)))))
+        return source.map(on_partition, lambda: answer(self.fitted_.seen.low[None]))

@@ -1,26 +1,21 @@
 """The classifier."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.arrays import Array
-from zmixfw.constraints.base import Constraint
 from zmixfw.data.schema import Schema
-from zmixfw.data.source import Source
-from zmixfw.engine import Fit, Problem
-from zmixfw.estimators import setup
+from zmixfw.estimators.base import fitted_attribute
+from zmixfw.estimators.fitted import Fitted
+from zmixfw.estimators.generative import Generative
 from zmixfw.estimators.labelled import Labelled
-from zmixfw.estimators.online import OnlineEstimator
-from zmixfw.model import MixtureModel
-from zmixfw.part import check_number
-from zmixfw.registry import resolve
+from zmixfw.estimators.setup import MAX_KERNELS
+from zmixfw.estimators.training import Options, train
 from zmixfw.survey import Survey
 
 
-class MixtureClassifier(Labelled, OnlineEstimator):
+class MixtureClassifier(Labelled, Generative):
     """Classifies by Bayes' rule, with class densities that draw on one pool of kernels.
 
     Args:
@@ -60,6 +55,11 @@ class MixtureClassifier(Labelled, OnlineEstimator):
         array([0, 1, 2])
     """
 
+    z_ = fitted_attribute("model.z", "(M, K), 1 where a class may use a kernel.")
+    r_ = fitted_attribute(
+        lambda fitted: np.vstack([member.r for member in fitted.members]), "(M, K), the r of training."
+    )
+
     def __init__(
         self,
         n_kernels: int | None = None,
@@ -93,44 +93,8 @@ class MixtureClassifier(Labelled, OnlineEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _discover(self, source: Source, classes: Any = None) -> Schema:
-        return Schema.discover(source, self.unlabeled, classes)
-
-    def _constraint(self) -> Constraint:
-        return resolve(Constraint, self.constraint)
-
-    def _class_prior(self, totals: Array) -> Array:
-        return setup.class_prior(self.class_prior, self._schema.classes, totals)
-
-    def _given_n_kernels(self) -> int | None:
-        if self.n_kernels is None:
-            return self._constraint().implied_n_kernels()
-        check_number("n_kernels", self.n_kernels, 1, whole=True)
-        return int(self.n_kernels)
-
-    def _train_any_size(
-        self, survey: Survey, train: Callable[[int], tuple[Problem, Fit]]
-    ) -> tuple[Problem, Fit]:
-        labelled = survey.totals[:-1]
-        if len(labelled) > setup.MAX_KERNELS:
-            raise ValueError(
-                f"There are {len(labelled):,} classes, and at most {setup.MAX_KERNELS:,} get a kernel. "
-                "Check that y holds classes, or let them share a smaller n_kernels."
-            )
-        most = min(setup.MAX_KERNELS // len(labelled), 5)
-        return train(
-            len(labelled)
-            * int(np.clip((labelled.mean() + 1e-6) // (3 * (survey.low < survey.high).sum() + 30), 1, most))
-        )
-
-    def _publish(self, problem: Problem, fit: Fit) -> None:
-        super()._publish(problem, fit)
-        self.classes_, self.z_, self.r_ = self._schema.classes, self.model_.z, fit.r
-
-    @property
-    def n_parameters_(self) -> int:
-        """The number of free parameters, with the class prior unless it was given."""
-        return super().n_parameters_ + (len(self.classes_) - 1 if self.class_prior is None else 0)
+    def options(self) -> Options:
+        return self._checked_options(self.n_kernels, self.constraint, self.class_prior, _train_by_size)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch (n, d), by stepwise EM. A bad batch is refused and changes nothing.
@@ -141,28 +105,24 @@ class MixtureClassifier(Labelled, OnlineEstimator):
             raise ValueError("classes must be passed on the first call to partial_fit.")
         return self._partial_fit(X, y, sample_weight, classes)
 
-    def _class_posterior(self) -> Callable[[Array], Array]:
-        return self._posterior(MixtureModel.class_posterior)
-
-    def _likeliest(self) -> Callable[[Array], Array]:
-        return self._posterior(MixtureModel.likeliest_class)
-
-    def class_log_posterior(self) -> Callable[[Array], Array]:
-        """A function from numeric rows (n, d) to log P(k | x), without the checks of `predict_log_proba`."""
-        return self._posterior(MixtureModel.class_log_posterior)
-
-    def predict_log_proba(self, X: Any) -> Any:
-        """log P(k | x), (n, K). It stays accurate where the probability underflows."""
-        return self._map(X, self.class_log_posterior())
-
     def sample(self, n_samples: int = 1, label: Any = None, random_state: Any = None) -> tuple[Any, Array]:
         """Draw rows (n, d) and their labels (n,), from the class `label` alone if it is given.
 
         `random_state` defaults to the estimator's. A model fitted on a data frame returns a data frame.
         """
-        check_is_fitted(self)
         known = self.classes_.tolist()
         if label is not None and label not in known:
             raise ValueError(f"The label {label!r} is not among {known}.")
         X, classes, _ = self._sample(n_samples, None if label is None else known.index(label), random_state)
         return X, self.classes_[classes]
+
+
+def _train_by_size(options: Options, schema: Schema, survey: Survey) -> Fitted:
+    n_classes, d = len(schema.classes), (survey.low < survey.high).sum()
+    if n_classes > MAX_KERNELS:
+        raise ValueError(
+            f"There are {n_classes:,} classes, and at most {MAX_KERNELS:,} get a kernel each. "
+            "Check that y holds classes, or let them share a smaller n_kernels."
+        )
+    each = np.clip((survey.totals[:-1].mean() + 1e-6) // (3 * d + 30), 1, min(MAX_KERNELS // n_classes, 5))
+    return train(options.replace(n_kernels=n_classes * int(each)), schema, survey)

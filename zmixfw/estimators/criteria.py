@@ -1,14 +1,14 @@
 """Sums and counts behind the information criteria."""
 
 import math
-from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.data.schema import Schema, Weighing, check_weights
+from zmixfw.data.schema import Weighing, check_weights
 from zmixfw.data.source import Partition, Source
+from zmixfw.estimators.fitted import Fitted
 from zmixfw.model import MixtureModel
 
 
@@ -39,21 +39,15 @@ class Totals(NamedTuple):
         return 2 * self.loss + n_parameters * math.log(self.weight)
 
 
-def of_source(
-    source: Source, model: MixtureModel, schema: Schema, check: Callable[[Array], Array], *, entropy: bool
-) -> Totals:
+def totals(source: Source, fitted: Fitted, *, entropy: bool = False) -> Totals:
+    schema, predictor = fitted.schema, fitted.predictor
+
     def total(part: Partition) -> Totals:
         weights = check_weights(part.weights)
         labels = None if part.y is None else schema.labels(part.y, True if weights is None else weights > 0)
-        return Totals.of(model, check(schema.matrix(part.X)), labels, weights, entropy)
+        return Totals.of(predictor.model, predictor.checked(schema.matrix(part.X)), labels, weights, entropy)
 
-    totals = source.reduce(total, Totals.merge)
-    if not totals.weight:
+    loss, weighed = source.reduce(total, Totals.merge)
+    if not weighed.n_rows:
         raise ValueError("Every sample_weight is zero. At least one must be positive.")
-    factor = totals.weighed.factor
-    return Totals(factor * totals.loss, Weighing(totals.weighed.n_rows, factor * totals.weight))
-
-
-def n_parameters(model: MixtureModel, frozen: Collection[str], totals: Array) -> int:
-    """A weight that stands for less than a thousandth of a row is empty."""
-    return model.n_parameters(frozen, negligible=1e-3 / max(totals.sum(), 1e3))
+    return Totals(weighed.factor * loss, Weighing(weighed.n_rows, weighed.factor * weighed.total))

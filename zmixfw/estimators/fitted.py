@@ -1,135 +1,160 @@
-"""Using one fitted mixture model: densities, imputation, samples and information criteria."""
+"""The result of training, as one immutable value."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.arrays import Array
-from zmixfw.data.frames import is_frame
-from zmixfw.data.source import Partition
-from zmixfw.estimators import criteria
-from zmixfw.estimators.base import Estimator
-from zmixfw.estimators.records import Training
-from zmixfw.findings import Finding, blanked, without_absurd_cells
+from zmixfw.data.schema import Schema
+from zmixfw.engine import Member
+from zmixfw.engine.state import Mark
+from zmixfw.kernels import Kernel
 from zmixfw.model import MixtureModel
-from zmixfw.part import check_number
+from zmixfw.survey import Finding, Survey
+from zmixfw.survey.findings import blanked, without_absurd_cells
+from zmixfw.survey.sketch import Sketch
 
 
-class ModelEstimator(Estimator):
-    random_state: Any
-    model_: MixtureModel
-    _training: Training
+@attrs.frozen(eq=False)
+class Seen:
+    """What training saw of the rows.
 
-    def _posterior(self, method: Callable[..., Array]) -> Callable[..., Array]:
-        """A method of the model, made blind to absurd cells and to columns that were constant in training."""
-        check, model, training = self._value_check(), self.model_, self._training
-        low, constant, plain_range = training.low, training.low == training.high, training.plain_range
-        spiky = {column: own for column, own in training.findings.items() if own.spikes}
+    Attributes:
+        totals: (K + 1,), the weight of each class, then that of the unlabelled rows.
+        low, high: (d,), each column's range.
+        plain_range: (2, d), the same without cells that were set aside. NaN where the family screens nothing.
+        findings: By place, what was allowed for in each column.
+    """
 
-        def blind(X: Array, *labels: Array | None) -> Array:
-            X = np.where(constant, low, check(X)) if constant.any() else check(X)
-            plain = blanked(X, spiky) if spiky else X
-            if (sensible := without_absurd_cells(plain, plain_range)) is not plain:
-                X = np.where(np.isnan(sensible) & ~np.isnan(plain), np.nan, X)
-            return method(model, X, *labels)
+    totals: Array
+    low: Array
+    high: Array
+    plain_range: Array
+    findings: Mapping[int, Finding]
 
-        return blind
+    @classmethod
+    def of(cls, survey: Survey, family: Kernel) -> "Seen":
+        screened = family.screens(survey)
+        findings = {column: finding for column, finding in survey.findings.items() if screened[column]}
+        plain = blanked(np.vstack([survey.low, survey.high, survey.X]), findings)
+        return cls(survey.totals, survey.low, survey.high, _range(plain, screened), findings)
+
+    def widened(self, batch: Survey, ordinary: Array) -> "Seen":
+        """After one more batch, whose survey has the ranges of all rows. `ordinary` are its plain rows."""
+        plain = np.vstack([self.plain_range, blanked(ordinary, self.findings)])
+        plain_range = _range(plain, ~np.isnan(self.plain_range[0]))
+        return Seen(self.totals + batch.totals, batch.low, batch.high, plain_range, self.findings)
+
+    def telling(self, X: Array) -> Array:
+        """New rows without what should decide nothing: absurd cells, and columns that were constant."""
+        X = np.where(constant, self.low, X) if (constant := self.low == self.high).any() else X
+        spiky = {column: finding for column, finding in self.findings.items() if finding.spikes}
+        plain = blanked(X, spiky) if spiky else X
+        sensible = without_absurd_cells(plain, self.plain_range)
+        return X if sensible is plain else np.where(np.isnan(sensible) & ~np.isnan(plain), np.nan, X)
+
+
+def _range(X: Array, wanted: Array) -> Array:
+    return np.where(wanted, [np.fmin.reduce(X), np.fmax.reduce(X)], np.nan)
+
+
+@attrs.frozen(eq=False)
+class Predictor:
+    """Answers for numeric rows (n, d). It is all that a worker needs to predict, and holds no rows."""
+
+    model: MixtureModel
+    seen: Seen
+    names: Sequence[Any]
+
+    def checked(self, X: Array) -> Array:
+        self.model.kernel.check_values(X, self.names)
+        return X
+
+    def _telling(self, X: Array) -> Array:
+        return self.seen.telling(self.checked(X))
+
+    def likeliest_class(self, X: Array) -> Array:
+        return self.model.likeliest_class(self._telling(X))
+
+    def class_posterior(self, X: Array) -> Array:
+        return self.model.class_posterior(self._telling(X))
+
+    def class_log_posterior(self, X: Array) -> Array:
+        return self.model.class_log_posterior(self._telling(X))
+
+    def likeliest_kernel(self, X: Array) -> Array:
+        return self.model.likeliest_kernel(self._telling(X))
+
+    def kernel_posterior(self, X: Array) -> Array:
+        return self.model.kernel_posterior(self._telling(X))
+
+    def log_density(self, X: Array) -> Array:
+        return self.model.log_density(self.checked(X))
+
+    def impute(self, X: Array, labels: Array | None) -> Array:
+        return np.where(np.isnan(X), self.model.impute(self._telling(X), labels), X)
+
+
+@attrs.frozen(eq=False)
+class Checkpoint:
+    """What determines an unfinished fit besides its data and options, and how far its runs have got."""
+
+    seed: int
+    init: MixtureModel | str
+    n_kernels: int | None
+    parts: list[str]
+    marks: list[Mark]
+
+
+@attrs.frozen(eq=False)
+class Stream:
+    """A bounded sample of a stream's rows, from which it can start again.
+
+    Attributes:
+        fitted: (K + 1,), each class's weight at the last fit to that sample.
+        strange: The weight of the rows since then that the model could not account for.
+        patience: The share of the stream that such rows must reach to call for another fit.
+    """
+
+    sketch: Sketch
+    fitted: Array
+    strange: float = 0.0
+    patience: float = 0.01
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Fitted:
+    """One trained mixture, with all that is needed to use it and to go on training.
+
+    Attributes:
+        members: Where training ended, for each of the mixtures that `model` averages.
+        n_kernels: The M that was asked for or implied.
+        n_parameters: The free parameters. Masked, frozen and empty ones count as none.
+        history: For each run, the objective at its start and after each iteration.
+        bic_table: The counts that were tried, if the count was chosen by BIC.
+        checkpoint: Set if the fit was stopped.
+        stream: Set after `partial_fit`. It is the only field that holds rows, and is never saved.
+    """
+
+    schema: Schema
+    seen: Seen
+    model: MixtureModel
+    members: Sequence[Member]
+    n_kernels: int
+    n_parameters: int
+    frozen: frozenset[str]
+    history: Sequence[Array]
+    n_iter: int
+    bic_table: Mapping[str, Array] | None = None
+    checkpoint: Checkpoint | None = None
+    stream: Stream | None = None
 
     @property
-    def findings_(self) -> dict[Any, Finding]:
-        """By column name, the steps, spikes, sentinels and wild cells that training found and allowed for."""
-        check_is_fitted(self)
-        return {self._schema.columns.names[c]: finding for c, finding in self._training.findings.items()}
-
-    def _value_check(self) -> Callable[[Array], Array]:
-        check_is_fitted(self)
-        kernel, names = self.model_.kernel, self._schema.columns.names
-
-        def check(X: Array) -> Array:
-            kernel.check_values(X, names)
-            return X
-
-        return check
-
-    def score_samples(self, X: Any) -> Any:
-        """log p(x) for each row, (n,). Missing cells are integrated out."""
-        check = self._value_check()
-        model = self.model_
-        return self._map(X, lambda rows: model.log_density(check(rows)))
-
-    def impute(self, X: Any, y: Any = None) -> Any:
-        """X with each missing cell replaced by its conditional expectation, or its likeliest level.
-
-        A classifier uses the labels `y` (n,) where they are known. A data frame comes back as a data frame.
-        """
-        source = self._open(X, y if y is None else self._labels(y))
-        schema, guess = self._schema, self._posterior(MixtureModel.impute)
-
-        def fill(part: Partition) -> Array:
-            rows = schema.matrix(part.X)
-            guesses = guess(rows, None if part.y is None else schema.labels(part.y))
-            return np.where(np.isnan(rows), guesses, rows)
-
-        filled = source.map(fill, lambda: np.empty((0, len(schema.columns.names))))
-        if is_frame(source.template) and isinstance(filled, np.ndarray):
-            return schema.columns.fill(source.template, filled)
-        if schema.columns.levels:
-            raise ValueError(
-                "For a Dask data frame with categories, call X.map_partitions(estimator.impute)."
-            )
-        return filled
-
-    def _sample(self, n_samples: int, label: int | None, random_state: Any) -> tuple[Any, Array, Array]:
-        check_is_fitted(self)
-        check_number("n_samples", n_samples, 1, whole=True)
-        seed = self.random_state if random_state is None else random_state
-        X, classes, kernels = self.model_.sample(n_samples, label, seed)
-        columns = self._schema.columns
-        return columns.decode(X) if columns.from_frame else X, classes, kernels
+    def converged(self) -> bool:
+        return all(member.converged for member in self.members)
 
     @property
-    def n_parameters_(self) -> int:
-        """The number of free parameters. Masked, frozen and empty ones count as none."""
-        check_is_fitted(self)
-        return criteria.n_parameters(self.model_, self._training.frozen, self._training.totals)
-
-    def _totals(self, X: Any, y: Any, sample_weight: Any, *, entropy: bool = False) -> criteria.Totals:
-        labels = None if y is None else self._labels(y)
-        source, schema, model = self._open(X, labels, sample_weight), self._schema, self.model_
-        check = self._value_check()
-        return criteria.of_source(source, model, schema, check, entropy=entropy)
-
-    def bic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The Bayesian information criterion; lower is better. A classifier given `y` scores p(x, k)."""
-        return self._totals(X, y, sample_weight).bic(self.n_parameters_)
-
-    def aic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Akaike's information criterion; lower is better. A classifier given `y` scores p(x, k)."""
-        return 2 * (self._totals(X, y, sample_weight).loss + self.n_parameters_)
-
-    def icl(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The integrated completed likelihood: BIC less 2 Σ log max_j P(j | row). Lower is better."""
-        return self._totals(X, y, sample_weight, entropy=True).bic(self.n_parameters_)
-
-    def check_consistent(self) -> None:
-        """Raise `ValueError` unless the fitted attributes fit together, as they may not in a damaged file."""
-        model, schema, training = self.model_, self._schema, self._training
-        classes = {
-            model.n_classes,
-            len(schema.classes),
-            len(getattr(self, "classes_", schema.classes)),
-            len(training.totals) - 1,
-        }
-        features = {self.n_features_in_, len(schema.columns.names), len(training.low), len(training.high)}
-        kernels = {model.n_kernels, sum(len(member.state.point.weights) for member in training.members)}
-        for name, sizes in (("classes", classes), ("features", features), ("kernels", kernels)):
-            if len(sizes) > 1:
-                raise ValueError(
-                    f"its shapes are inconsistent: the number of {name} is given as {sorted(sizes)}."
-                )
-        try:
-            model.log_density(training.low[None])
-        except ValueError:
-            raise ValueError(f"its parameters' shapes do not fit {self.n_features_in_} features.") from None
+    def predictor(self) -> Predictor:
+        return Predictor(self.model, self.seen, self.schema.columns.names)

@@ -1,20 +1,22 @@
 """The mixture for clustering and density estimation."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
+import attrs
 import numpy as np
 from sklearn.base import DensityMixin
 
 from zmixfw.arrays import Array
-from zmixfw.constraints import Constraint, Shared
+from zmixfw.compute.rows import Batch
+from zmixfw.constraints import Shared
 from zmixfw.data.schema import Schema
-from zmixfw.data.source import Source
-from zmixfw.engine import Fit, Problem
-from zmixfw.estimators.criteria import Totals, n_parameters
-from zmixfw.estimators.online import OnlineEstimator
-from zmixfw.estimators.records import Attempt
-from zmixfw.estimators.single import Callback
+from zmixfw.estimators import criteria
+from zmixfw.estimators.base import fitted_attribute
+from zmixfw.estimators.criteria import Totals
+from zmixfw.estimators.fitted import Fitted
+from zmixfw.estimators.generative import Generative
+from zmixfw.estimators.training import Options, train
 from zmixfw.model import MixtureModel
 from zmixfw.part import check_number
 from zmixfw.survey import Survey
@@ -22,7 +24,7 @@ from zmixfw.survey import Survey
 PATIENCE = 3
 
 
-class Mixture(DensityMixin, OnlineEstimator):  # type: ignore[misc]
+class Mixture(DensityMixin, Generative):  # type: ignore[misc]
     """An ordinary mixture, with the methods of scikit-learn's `GaussianMixture`.
 
     Args:
@@ -43,6 +45,8 @@ class Mixture(DensityMixin, OnlineEstimator):  # type: ignore[misc]
         >>> Mixture(n_kernels="auto", random_state=0).fit(X).n_kernels_
         3
     """
+
+    bic_table_ = fitted_attribute("bic_table", 'It needs n_kernels="auto".')
 
     def __init__(
         self,
@@ -73,52 +77,11 @@ class Mixture(DensityMixin, OnlineEstimator):  # type: ignore[misc]
         self.random_state = random_state
         self.verbose = verbose
 
-    def _labels(self, y: Any) -> Any:
-        return None
-
-    def _discover(self, source: Source, classes: Any = None) -> Schema:
-        return Schema.discover(source)
-
-    def _constraint(self) -> Constraint:
-        return Shared()
-
-    def _class_prior(self, totals: Array) -> Array:
-        return np.ones(1)
-
-    def _given_n_kernels(self) -> int | None:
+    def options(self) -> Options:
         check_number("max_kernels", self.max_kernels, 1, whole=True)
-        if self.n_kernels is None or (isinstance(self.n_kernels, str) and self.n_kernels == "auto"):
-            return None
-        check_number("n_kernels", self.n_kernels, 1, whole=True)
-        return int(self.n_kernels)
-
-    def _fit_survey(self, survey: Survey, attempt: Attempt, callback: Callback = None) -> None:
-        self.__dict__.pop("bic_table_", None)
-        super()._fit_survey(survey, attempt, callback)
-
-    def _train_any_size(
-        self, survey: Survey, train: Callable[[int], tuple[Problem, Fit]]
-    ) -> tuple[Problem, Fit]:
-        if self.n_kernels is None:
-            return train(1)
-        table: list[tuple[int, float, int, float]] = []
-        best_count = 1
-        for count in range(1, min(self.max_kernels, len(survey.X)) + 1):
-            problem, fit = train(count)
-            model = fit.model(problem)
-            totals = _totals(model, survey)
-            size = n_parameters(model, problem.frozen, survey.totals)
-            table.append((count, -totals.loss, size, totals.bic(size)))
-            # With an empty kernel, this is a smaller count again, whatever rounding says.
-            if count == 1 or (
-                table[-1][-1] < table[best_count - 1][-1] and model.weights.min() * totals.weight > 0.5
-            ):
-                best, best_count = (problem, fit), count
-            elif count - best_count >= PATIENCE:
-                break
-        names = "n_kernels", "log_likelihood", "n_parameters", "bic"
-        self.bic_table_ = dict(zip(names, map(np.array, zip(*table, strict=True)), strict=True))
-        return best
+        is_auto = isinstance(self.n_kernels, str) and self.n_kernels == "auto"
+        choose = partial(_train_by_bic, self.max_kernels) if is_auto else _train_one
+        return self._checked_options(None if is_auto else self.n_kernels, Shared(), None, choose)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch (n, d), by stepwise EM. A bad batch is refused and changes nothing."""
@@ -130,15 +93,15 @@ class Mixture(DensityMixin, OnlineEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """The likeliest kernel of each row, (n,)."""
-        return self._map(X, self._posterior(MixtureModel.likeliest_kernel))
+        return self._predict(X, "likeliest_kernel")
 
     def predict_proba(self, X: Any) -> Any:
         """P(j | x), (n, M)."""
-        return self._map(X, self._posterior(MixtureModel.kernel_posterior))
+        return self._predict(X, "kernel_posterior")
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean of log p(x) over the rows."""
-        totals = self._totals(X, None, sample_weight)
+        totals = criteria.totals(self._open(X, None, sample_weight), self.fitted_)
         return -totals.loss / totals.weight
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, Array]:
@@ -150,5 +113,27 @@ class Mixture(DensityMixin, OnlineEstimator):  # type: ignore[misc]
         return X, kernels
 
 
-def _totals(model: MixtureModel, survey: Survey) -> Totals:
-    return survey.rows.reduce(lambda batch: Totals.of(model, batch.X, None, batch.weights), Totals.merge)
+def _train_one(options: Options, schema: Schema, survey: Survey) -> Fitted:
+    return train(options.replace(n_kernels=1), schema, survey)
+
+
+def _train_by_bic(max_kernels: int, options: Options, schema: Schema, survey: Survey) -> Fitted:
+    table: list[tuple[int, float, int, float]] = []
+    best = _train_one(options, schema, survey)
+    for count in range(1, min(max_kernels, len(survey.X)) + 1):
+        fitted = train(options.replace(n_kernels=count), schema, survey) if count > 1 else best
+        totals = survey.rows.reduce(partial(_totals, fitted.model), Totals.merge)
+        table.append((count, -totals.loss, fitted.n_parameters, totals.bic(fitted.n_parameters)))
+        is_full = fitted.model.weights.min() * totals.weight > 0.5  # or else it is a smaller count again
+        if is_full and table[-1][-1] < table[best.n_kernels - 1][-1]:
+            best = fitted
+        elif count - best.n_kernels >= PATIENCE:
+            break
+    names = "n_kernels", "log_likelihood", "n_parameters", "bic"
+    return attrs.evolve(
+        best, bic_table=dict(zip(names, map(np.array, zip(*table, strict=True)), strict=True))
+    )
+
+
+def _totals(model: MixtureModel, batch: Batch) -> Totals:
+    return Totals.of(model, batch.X, None, batch.weights)

@@ -1,14 +1,22 @@
-"""What a fit shows while it runs: a progress bar, and a callback for each iteration."""
+"""Watch a fit as it runs, with a progress bar or a callback, and stop or resume it."""
 
+import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import attrs
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
 
-from zmixfw.engine.loop import Journal, Mark
-from zmixfw.engine.problem import Problem, State
+from zmixfw.data.schema import Schema
+from zmixfw.engine import Member, Problem, State
+from zmixfw.engine.state import Journal, Mark
+from zmixfw.estimators.fitted import Checkpoint, Fitted
+from zmixfw.estimators.training import Options, result, train
 from zmixfw.model import MixtureModel
+from zmixfw.survey import Survey
 
 
 @attrs.frozen(eq=False)
@@ -24,45 +32,62 @@ class Progress:
     iteration: int
     run: int
     objective: float
-    _problem: Problem
-    _state: State
-    _snapshot: Callable[[], Any]
+    _fitted: Callable[[], Fitted]
+    _estimator: Callable[[Fitted], Any]
 
     @property
     def model(self) -> MixtureModel:
-        return self._problem.model(self._state.point)
+        return self._fitted().model
 
     def checkpoint(self) -> Any:
         """An estimator that predicts with the current model, and whose `resume` finishes the fit."""
-        return self._snapshot()
+        return self._estimator(self._fitted())
 
 
-class FitStopped(Exception):
-    """Carries a checkpoint out of the loop when a callback asks to stop."""
+Callback = Callable[[Progress], Any] | None
 
 
-@attrs.define(eq=False)
-class Reporter:
-    """Listens to the loop. `snapshot` makes an estimator from a problem, its state and the runs so far."""
+class _Stopped(Exception):
+    """Carries a fitted value out of the loop."""
 
-    callback: Callable[[Progress], Any] | None
-    bar: Any
-    snapshot: Callable[[Problem, State, list[Mark]], Any]
 
-    def __call__(self, problem: Problem, state: State, journal: Journal) -> None:
-        if self.bar is not None:
-            self.bar.set_postfix(run=journal.n_runs, objective=f"{state.objective:.8g}", refresh=False)
-            self.bar.update()
-        if self.callback is not None:
-            marks = [mark.copy() for mark in journal.marks]
-            iteration = sum(len(mark.history) - 1 for mark in marks)
-            progress = Progress(
-                iteration,
-                journal.n_runs - 1,
-                state.objective,
-                problem,
-                state,
-                lambda: self.snapshot(problem, state, marks),
-            )
-            if isinstance(answer := self.callback(progress), bool | np.bool_) and answer:
-                raise FitStopped(progress.checkpoint())
+@attrs.frozen(eq=False)
+class Watch:
+    """Who is told of each iteration. `estimator` wraps a fitted value for a checkpoint."""
+
+    title: str | None
+    callback: Callback
+    estimator: Callable[[Fitted], Any]
+
+    def train(self, options: Options, schema: Schema, survey: Survey, marks: list[Mark]) -> Fitted:
+        """Train, with each run taken up from its mark if it has one."""
+
+        def so_far(problem: Problem, state: State, marks: list[Mark]) -> Fitted:
+            member = Member(problem.constraint, state, state.point.r, False, None, problem.objective)
+            history = [np.array(mark.history) for mark in marks if mark.history]
+            checkpoint = Checkpoint(options.seed, options.init, options.n_kernels, options.parts, marks)
+            return attrs.evolve(result(options, schema, problem, [member], history), checkpoint=checkpoint)
+
+        def listen(problem: Problem, state: State, journal: Journal) -> None:
+            if bar is not None:
+                bar.set_postfix(run=journal.n_runs, objective=f"{state.objective:.8g}", refresh=False)
+                bar.update()
+            if self.callback is not None:
+                marks = list(journal.marks)
+                where = sum(len(mark.history[1:]) for mark in marks), journal.n_runs - 1, state.objective
+                answer = self.callback(
+                    Progress(*where, lambda: so_far(problem, state, marks), self.estimator)
+                )
+                if isinstance(answer, bool | np.bool_) and answer:
+                    raise _Stopped(so_far(problem, state, marks))
+
+        with tqdm(desc=self.title, unit=" iterations") if self.title else nullcontext() as bar:
+            try:
+                fitted = train(options.replace(journal=Journal(listen, list(marks))), schema, survey)
+            except _Stopped as stop:
+                stopped: Fitted = stop.args[0]
+                return stopped
+        if options.tol and not fitted.converged:
+            message = f"A run reached max_iter={options.max_iter} before it converged. Raise max_iter or tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return fitted

@@ -9,13 +9,12 @@ from zmixfw.data.columns import Columns
 from zmixfw.domains import Domain
 from zmixfw.engine.clusters import rough_groups
 from zmixfw.engine.starts import KINDS
-from zmixfw.findings import Finding, blanked
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.product import Product
 from zmixfw.kernels.screened import SPIKES, Screened
 from zmixfw.model import MixtureModel
-from zmixfw.sketch import SAMPLE_ROWS
 from zmixfw.survey import Survey
+from zmixfw.survey.sketch import SAMPLE_ROWS
 
 MAX_KERNELS = SAMPLE_ROWS // 2
 
@@ -24,24 +23,13 @@ def kernel_for(kernel: Kernel, columns: Columns) -> Kernel:
     return Product(rest=kernel) if columns.levels and not kernel.allows_categories else kernel
 
 
-def findings_for(kernel: Kernel, survey: Survey) -> dict[int, Finding]:
-    """What the survey found, in the columns where the family wants it."""
-    wanted = kernel.screens(survey)
-    return {column: finding for column, finding in survey.findings.items() if wanted[column]}
-
-
-def plain_range(kernel: Kernel, survey: Survey) -> Array:
-    """Each screened column's range (2, d) without the cells that are set aside. NaN for other columns."""
-    X = blanked(np.vstack([survey.low, survey.high, survey.X]), survey.findings)
-    return np.where(kernel.screens(survey), [np.fmin.reduce(X), np.fmax.reduce(X)], np.nan)
-
-
 def bind(kernel: Kernel, survey: Survey, n_kernels: int) -> Kernel:
     if n_kernels > MAX_KERNELS:
         raise ValueError(f"n_kernels is {n_kernels}, and the limit is {MAX_KERNELS}.")
     kernel.check_data(survey, n_kernels)
     n_groups = kernel.prior_clusters
-    if aside := {c: own for c, own in findings_for(kernel, survey).items() if own.sets_cells_aside}:
+    screened = kernel.screens(survey)
+    if aside := {c: own for c, own in survey.findings.items() if screened[c] and own.sets_cells_aside}:
         kernel = Screened(family=kernel, findings=aside)
     bound = kernel.bind(survey, rough_groups(kernel.embed(survey), survey, n_groups))
     for name in (name for name, domain in bound.domains().items() if not isinstance(domain, Domain)):
@@ -54,46 +42,34 @@ def check_init(init: Any) -> None:
         raise ValueError(f"init must be a MixtureModel or one of {['auto', *KINDS]}; got {init!r}.")
 
 
-def adopted(start: MixtureModel, kernel: Kernel, survey: Survey) -> MixtureModel:
-    """A start that was made without this data's spikes gets their overall rates."""
-    old, new = (
-        {c: list(own.spikes) for c, own in k.findings.items() if own.spikes}
-        if isinstance(k, Screened)
-        else {}
-        for k in (start.kernel, kernel)
-    )
-    if old == new:
-        return start
-    params = {name: values for name, values in start.params.items() if not (old and name == SPIKES)}
-    if new:
-        params[SPIKES] = kernel.init(survey.X, survey.weights[:, None])[SPIKES].repeat(
-            start.n_kernels, axis=0
-        )
-    try:
-        return MixtureModel(kernel, params, start.weights, start.class_prior, start.z, start.parents)
-    except ValueError as error:
-        raise ValueError(f"The starting model does not fit the kernel option: {error}") from None
+def _spikes(kernel: Kernel) -> dict[int, list[float]]:
+    findings = kernel.findings if isinstance(kernel, Screened) else {}
+    return {column: list(finding.spikes) for column, finding in findings.items() if finding.spikes}
 
 
-def check_start(start: MixtureModel, kernel: Kernel, survey: Survey, n_kernels: int) -> None:
-    """A model to start from must fit the family, the classes and the columns."""
+def checked_start(start: MixtureModel, kernel: Kernel, survey: Survey, n_kernels: int) -> MixtureModel:
+    """A model to start from must fit the family, the classes and the columns. It need not know the spikes."""
     n_classes, n_features = len(survey.totals) - 1, len(survey.names)
     if start.n_classes != n_classes:
         raise ValueError(f"The starting model has {start.n_classes} classes, but the data has {n_classes}.")
+    params, own = dict(start.params), kernel.init(survey.X, survey.weights[:, None])
+    if _spikes(start.kernel) != _spikes(kernel):
+        params.pop(SPIKES, None)
+        params |= {SPIKES: own[SPIKES].repeat(start.n_kernels, axis=0)} if _spikes(kernel) else {}
     try:
-        MixtureModel(kernel, start.params, start.weights)
+        start = MixtureModel(kernel, params, start.weights, start.class_prior, start.z, start.parents)
     except ValueError as error:
         raise ValueError(f"The starting model does not fit the kernel option: {error}") from None
     for name, domain in kernel.domains().items():
         if domain.tied and len(np.unique(start.params[name], axis=0)) > 1 and start.n_kernels == n_kernels:
             raise ValueError(f"{type(kernel).__name__} needs the same {name!r} in every starting kernel.")
-    own = kernel.init(survey.X, survey.weights[:, None])
     for name, values in take(start.params, slice(1)).items():
         if values.shape != own[name].shape:
             raise ValueError(
                 f"In the starting model, each kernel's {name!r} has shape {values.shape[1:]}, but this data "
                 f"({n_features} features) needs {own[name].shape[1:]}."
             )
+    return start
 
 
 def frozen_names(frozen: Any, kernel: Kernel) -> frozenset[str]:

@@ -1,164 +1,127 @@
-"""What a stream remembers, so that it can start again when its rows outgrow the model."""
+"""Absorbing a batch: a step of stepwise EM, or a fresh fit whenever the stream outgrows its model."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from operator import add
-from typing import TypeVar
+import warnings
 
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array
-from zmixfw.data.source import fold
-from zmixfw.estimators.records import Training
-from zmixfw.findings import Finding, blanked
-from zmixfw.model import MixtureModel
-from zmixfw.rows import Batch, MemoryRows, Rows, cut
-from zmixfw.sketch import SAMPLE_ROWS, Sketch, sketch
+from zmixfw.compute.rows import Batch, MemoryRows, Rows, cut
+from zmixfw.data.columns import declared_levels, in_order, merge_levels
+from zmixfw.data.schema import Schema
+from zmixfw.data.source import Source
+from zmixfw.engine.stepwise import absorb
+from zmixfw.estimators import setup
+from zmixfw.estimators.fitted import Fitted, Stream
+from zmixfw.estimators.strange import Judge, OrdinaryRows, draws
+from zmixfw.estimators.training import Options, continuation, result, train
 from zmixfw.survey import Survey
-
-T = TypeVar("T")
+from zmixfw.survey.sketch import SAMPLE_ROWS, Sketch, sketch
 
 WARM_UP_ROWS = 4096
 WARM_UP_CLASS_ROWS = 256
-PATIENCE = 0.01
 MIN_STRANGE_ROWS = 10
-DRAWS = 15
 
 
-@attrs.frozen(eq=False)
-class Stream:
-    """A bounded sample of the rows so far.
+def begin(options: Options, source: Source, schema: Schema) -> Fitted:
+    """Train on the first batch, whose own schema is given."""
+    schema = _with_levels(schema, source, schema)
+    rows = source.rows(schema.batches)
+    batch = sketch(rows, len(schema.classes))
+    if not batch.totals[:-1].any():
+        raise ValueError("The first batch has no labelled row. Start with one that has.")
+    fitted = train(options, schema, schema.survey(rows, batch.looked_over(rows)))
+    return attrs.evolve(fitted, stream=Stream(batch, batch.totals))
 
-    Attributes:
-        fitted: (K + 1,), each class's weight at the last fit to that sample.
-        strange: The weight of the rows since then that the model could not account for.
-        patience: The share of the stream that such rows must reach to call for another fit.
-    """
 
-    seen: Sketch
-    fitted: Array
-    strange: float = 0.0
-    patience: float = PATIENCE
+def go_on(options: Options, fitted: Fitted, source: Source, found: Schema) -> Fitted:
+    """Absorb a later batch, whose own schema is `found`."""
+    known, seen, stream = fitted.schema, fitted.seen, fitted.stream or _imagined(fitted)
+    if not np.array_equal(found.classes, known.classes):
+        raise ValueError(f"classes must stay {known.classes.tolist()}, as in the first call.")
+    schema = attrs.evolve(_with_levels(known, source, found), weighed=known.weighed.merge(found.weighed))
+    has_new_levels = schema.columns.levels != known.columns.levels
+    if has_new_levels and not stream:
+        warnings.warn("New levels count as missing cells, as the family has no sampler.", stacklevel=3)
+        schema = attrs.evolve(schema, columns=known.columns)
+    rows = source.rows(schema.batches)
+    batch = sketch(rows, len(schema.classes))
+    ranged = attrs.evolve(batch, low=np.fmin(seen.low, batch.low), high=np.fmax(seen.high, batch.high))
+    survey = ranged.bare_survey(rows, schema.columns.names, schema.columns.n_levels)
+    fitted.model.kernel.check_data(survey, fitted.n_kernels)
 
-    @classmethod
-    def imagined(cls, model: MixtureModel, training: Training) -> "Stream | None":
-        """For a model whose rows are gone, draws from it take their place. None if it cannot draw."""
-        totals, rng = training.totals, np.random.default_rng(0)
-        sizes = np.ceil(totals / max(totals.sum() / SAMPLE_ROWS, 1)).astype(int)
-        mix = np.column_stack([model.weights, model.weights @ model.class_prior])
-        kernels = np.hstack(
-            [rng.choice(len(mix), n, p=own / own.sum()) for n, own in zip(sizes, mix.T, strict=True)]
+    judge = Judge.of(fitted)
+    strange, ordinary = judge.weigh(rows)
+    if stream:
+        stream = attrs.evolve(stream, sketch=stream.sketch.merge(batch), strange=stream.strange + strange)
+        now_varies = (seen.low == seen.high) & (survey.low < survey.high)
+        if has_new_levels or now_varies.any() or _is_due(stream):
+            return _started_again(options, schema, stream, rows, strange)
+    fitted = attrs.evolve(fitted, schema=schema)
+    return attrs.evolve(
+        _stepped(options, fitted, survey, judge if strange else None) if ordinary else fitted, stream=stream
+    )
+
+
+def _with_levels(known: Schema, source: Source, found: Schema) -> Schema:
+    """Add a batch's levels, and those that its columns' types allow."""
+    columns = known.columns
+    declared = source.reduce(lambda part: declared_levels(part.X, columns.levels), merge_levels)
+    grown = columns.extended(found.columns.levels).extended({c: in_order(own) for c, own in declared.items()})
+    return attrs.evolve(known, columns=grown)
+
+
+def _is_due(stream: Stream) -> bool:
+    """Whether strange rows have piled up, or the stream or a class was small and has doubled."""
+    now, then = (np.append(totals[:-1], totals.sum()) for totals in (stream.sketch.totals, stream.fitted))
+    was_small = then < np.append(np.full(len(then) - 1, WARM_UP_CLASS_ROWS), WARM_UP_ROWS)
+    has_doubled = (was_small & (now > 0) & (now >= 2 * then)).any()
+    return bool(has_doubled or stream.strange >= max(stream.patience * now[-1], MIN_STRANGE_ROWS))
+
+
+def _started_again(options: Options, schema: Schema, stream: Stream, rows: Rows, strange: float) -> Fitted:
+    fitted, totals = train(options, schema, schema.survey(rows, stream.sketch).sample()), stream.sketch.totals
+    fresh = Stream(stream.sketch, totals)
+    if Judge.of(fitted).weigh(rows)[0] > strange / 2:  # it did not help, as with heavy tails, so wait longer
+        fresh = attrs.evolve(fresh, patience=2 * stream.patience)
+    return attrs.evolve(fitted, seen=attrs.evolve(fitted.seen, totals=totals), stream=fresh)
+
+
+def _stepped(options: Options, fitted: Fitted, survey: Survey, judge: Judge | None) -> Fitted:
+    """One step of stepwise EM, without the rows that `judge` finds strange."""
+    schema, before, ordinary = fitted.schema, fitted.seen.totals, survey.X
+    for k in np.flatnonzero((before[:-1] == 0) & (survey.totals[:-1] > 0)):
+        raise ValueError(
+            f"The class {schema.classes.tolist()[k]!r} had no rows when this model was saved, so "
+            "it has no kernels. Start the stream afresh."
         )
-        if (X := _draws(model, kernels, training)) is None:
-            return None
-        labels = np.repeat([*range(model.n_classes), -1], sizes)
-        seen = sketch(MemoryRows(cut(X, labels, None)), model.n_classes)
-        return cls(attrs.evolve(seen, totals=totals), np.where(totals > 0, np.inf, 0))
-
-    def after(self, batch: Sketch, strange: float) -> "Stream":
-        return attrs.evolve(self, seen=self.seen.merge(batch), strange=self.strange + strange)
-
-    def refitted(self, helped: bool) -> "Stream":
-        """Where a new fit does not help, as with heavy tails, the next one waits twice as long."""
-        return Stream(self.seen, self.seen.totals, 0.0, PATIENCE if helped else 2 * self.patience)
-
-    @property
-    def _unsettled(self) -> Array:
-        return np.append(self.fitted[:-1] < WARM_UP_CLASS_ROWS, self.fitted.sum() < WARM_UP_ROWS)
-
-    @property
-    def is_due(self) -> bool:
-        """Whether strange rows have piled up, or the stream or a class was small and has doubled."""
-        now, then = (np.append(totals[:-1], totals.sum()) for totals in (self.seen.totals, self.fitted))
-        has_doubled = (self._unsettled & (now > 0) & (now >= 2 * then)).any()
-        return bool(has_doubled or self.strange >= max(self.patience * now[-1], MIN_STRANGE_ROWS))
-
-
-def _draws(model: MixtureModel, kernels: Array, training: Training) -> Array | None:
-    """Rows from the given kernels, with the steps and the constants of the training columns."""
-    try:
-        X = np.array(model.kernel.sample(model.params, kernels, np.random.default_rng(0)))
-    except NotImplementedError:
-        return None
-    plain = blanked(X, training.findings)
-    for column, finding in training.findings.items():
-        if step := finding.step:
-            low, high = training.plain_range[:, column]
-            rounded = (low + step * ((plain[:, column] - low) / step).round()).clip(low, high)
-            X[:, column] = np.where(np.isnan(rounded), X[:, column], rounded)
-    return np.where(training.low == training.high, training.low, X)
-
-
-@attrs.frozen(eq=False)
-class Judge:
-    """Tells the rows that a model cannot account for, by comparing each with a typical row of its kernel.
-
-    The typical row is given the same gaps, so the verdict depends neither on them nor on the units.
-    """
-
-    model: MixtureModel
-    findings: Mapping[int, Finding]
-    typical: Array | None
-
-    @classmethod
-    def of(cls, model: MixtureModel, training: Training) -> "Judge":
-        X = _draws(model, np.arange(model.n_kernels).repeat(DRAWS), training)
-        if X is not None:
-            X = blanked(X, training.findings)
-            order = model.log_density(X).reshape(-1, DRAWS).argsort(axis=1)
-            X = X[np.arange(len(order)) * DRAWS + order[:, DRAWS // 2]]
-        return cls(model, training.findings, X)
-
-    def is_strange(self, batch: Batch) -> Array:
-        if self.typical is None:
-            return np.zeros(len(batch.X), dtype=bool)
-        X = blanked(batch.X, self.findings)
-        typical = self.typical[self.model.kernel_posterior(X, batch.labels).argmax(axis=1)]
-        gaps = np.isnan(X) | np.isnan(typical)
-        own, usual = (
-            self.model.log_density(np.where(gaps, np.nan, rows), batch.labels) for rows in (X, typical)
+    if judge:
+        ordinary = ordinary[~judge.is_strange(Batch(ordinary, survey.labels, None))]
+        survey = attrs.evolve(survey, rows=OrdinaryRows(survey.rows, judge))
+    seen, members = fitted.seen.widened(survey, ordinary), []
+    for member in fitted.members:
+        problem = continuation(fitted, member, survey).replace(
+            class_prior=setup.class_prior(options.class_prior, schema.classes, seen.totals),
+            objective=member.objective or options.trainer.objective(),
         )
-        # For a Gaussian, that is more than four deviations of the difference, whatever the number of columns.
-        strange: Array = own <= usual - 7 - 3 * np.sqrt((~gaps).sum(axis=1))
-        return strange
-
-    def weigh(self, rows: Rows) -> Array:
-        """The weights of the strange rows and of the others."""
-        return rows.reduce(self._weigh, add)
-
-    def _weigh(self, batch: Batch) -> Array:
-        return np.bincount(~self.is_strange(batch), batch.weights, 2).astype(float)
+        members.append(attrs.evolve(member, state=absorb(problem, member.state, before), converged=False))
+    stepped = result(
+        options, schema, problem, members, [np.array([m.state.objective]) for m in members], seen
+    )
+    changed = {
+        name: getattr(stepped, name) for name in ("seen", "model", "members", "n_parameters", "history")
+    }
+    return attrs.evolve(fitted, **changed, n_iter=fitted.n_iter + 1, checkpoint=None)
 
 
-def warm_start(model: MixtureModel, training: Training, survey: Survey) -> MixtureModel:
-    """The last model. If the new rows have moved away from it, every class may use every kernel again.
-
-    EM never revives a weight of 0, so a class could not otherwise reach a kernel that it now needs.
-    """
-    model.kernel.check_values(survey.X, survey.names)
-    strange = Judge.of(model, training).is_strange(Batch(survey.X, survey.labels, None))
-    if survey.weights @ strange < PATIENCE * survey.weights.sum():
-        return model
-    weights = 0.99 * model.weights + 0.01 / model.n_kernels
-    return MixtureModel(model.kernel, model.params, weights, model.class_prior, parents=model.parents)
-
-
-@attrs.frozen(eq=False)
-class OrdinaryRows:
-    """Rows without the strange ones. There must be some."""
-
-    rows: Rows
-    judge: Judge
-
-    def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
-        total = self.rows.reduce(partial(_on_ordinary, self.judge, function), lambda *pair: fold(merge, pair))
-        assert total is not None
-        return total
-
-
-def _on_ordinary(judge: Judge, function: Callable[[Batch], T], batch: Batch) -> T | None:
-    if not (kept := ~judge.is_strange(batch)).any():
+def _imagined(fitted: Fitted) -> Stream | None:
+    """For a model whose rows are gone, draws from it take their place. None if it cannot draw."""
+    model, totals, rng = fitted.model, fitted.seen.totals, np.random.default_rng(0)
+    sizes = np.ceil(totals / max(totals.sum() / SAMPLE_ROWS, 1)).astype(int)
+    mix = np.column_stack([model.weights, model.weights @ model.class_prior]).T
+    kernels = [rng.choice(len(own), size, p=own / own.sum()) for size, own in zip(sizes, mix, strict=True)]
+    if (X := draws(fitted, np.hstack(kernels))) is None:
         return None
-    weights = None if batch.weights is None else batch.weights[kept]
-    return function(Batch(np.asfortranarray(batch.X[kept]), batch.labels[kept], weights))
+    drawn: Sketch = sketch(
+        MemoryRows(cut(X, np.repeat([*range(model.n_classes), -1], sizes), None)), model.n_classes
+    )
+    return Stream(attrs.evolve(drawn, totals=totals), np.where(totals > 0, np.inf, 0))

@@ -1,17 +1,19 @@
 """Kernel families: the contract, and the built-in ones."""
 
-from zmixfw.findings import Finding
-from zmixfw.kernels.base import Evaluator, Kernel
+from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.categorical import Categorical
-from zmixfw.kernels.factor import FactorAnalyser
-from zmixfw.kernels.gaussian import DiagonalGaussian, FullGaussian, SphericalGaussian, TiedGaussian
+from zmixfw.kernels.evaluator import Block, Evaluator
+from zmixfw.kernels.gaussian.factor import FactorAnalyser
+from zmixfw.kernels.gaussian.families import DiagonalGaussian, FullGaussian, SphericalGaussian, TiedGaussian
+from zmixfw.kernels.gaussian.prior import ScaledKernel
+from zmixfw.kernels.gaussian.student import StudentT
 from zmixfw.kernels.product import Product
-from zmixfw.kernels.scale import ScaledKernel
 from zmixfw.kernels.screened import Screened
-from zmixfw.kernels.student import StudentT
 from zmixfw.kernels.support import Support
+from zmixfw.survey.findings import Finding
 
 __all__ = [
+    "Block",
     "Categorical",
     "DiagonalGaussian",
     "Evaluator",

@@ -1,6 +1,6 @@
 """An M-step for any family, from its log-density alone."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,11 +10,6 @@ from zmixfw.kernels.base import Kernel
 
 STEP = 1e-5  # near the cube root of machine epsilon: best for central differences
 DAMPING = 1e-6
-
-
-def solver_for(kernel: Kernel, frozen: Collection[str]) -> Kernel:
-    """The family's own M-step if it has one for these frozen parameters, and numerical ascent if not."""
-    return kernel.solver(frozen) or Ascent(family=kernel, frozen=tuple(frozen))
 
 
 def derivatives(function: Callable[[Arrays], Array], chart: Chart) -> Array:

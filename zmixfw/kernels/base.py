@@ -1,56 +1,16 @@
 """The contract for a family of kernels."""
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, ClassVar, Self, TypeAlias
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from zmixfw.arrays import Array, Arrays, Index, count_kernels, take
+from zmixfw.arrays import Array, Arrays, count_kernels
 from zmixfw.domains import Domains
+from zmixfw.kernels.evaluator import Evaluator
 from zmixfw.kernels.support import Support
 from zmixfw.part import Part
 from zmixfw.survey import Survey
-
-Summarise: TypeAlias = Callable[[Array], Arrays]
-
-
-class Evaluator:
-    """One family at one set of parameters, ready for a pass over the rows.
-
-    This one calls the family's `log_density` and `statistics`. A family can return a subclass from
-    `Kernel.evaluator` to share work between the two, and between blocks.
-    """
-
-    def __init__(self, kernel: "Kernel", params: Arrays) -> None:
-        self.kernel, self.params = kernel, params
-        n_kernels = count_kernels(params)
-        width = sum(values.size for values in params.values()) // n_kernels
-        self.block_rows = min(max(2**17 // (n_kernels + width), 64), 8192)
-
-    def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
-        """Evaluate m of the kernels on a block X (n, d).
-
-        Returns a new C-ordered array of log-densities (m, n), and a function from responsibilities (m, n)
-        to sums with a first axis of length m.
-        """
-        params = take(self.params, kernels)
-        densities = np.array(self.kernel.log_density(params, X).T, dtype=float, order="C")
-        if densities.shape != (count_kernels(params), len(X)):
-            raise ValueError(
-                f"{type(self.kernel).__name__}.log_density must return shape (rows, kernels) = "
-                f"{(len(X), count_kernels(params))}; got {densities.shape[::-1]}."
-            )
-        return densities, lambda resp: self.kernel.statistics(params, X, resp.T)
-
-    def finish(self, sums: Arrays) -> Arrays:
-        """Turn the sums over all blocks into the statistics that `Kernel.update` takes."""
-        return sums
-
-    def log_prior(self) -> Array:
-        log_prior = self.kernel.log_prior(self.params)
-        if np.shape(log_prior) != (count_kernels(self.params),):
-            raise ValueError(f"{type(self.kernel).__name__}.log_prior must return one value for each kernel.")
-        return log_prior
 
 
 class Kernel(Part):
@@ -76,14 +36,6 @@ class Kernel(Part):
     kind: ClassVar[str] = "kernel"
     support = Support()
     prior_clusters = 10  # how many rough clusters `bind` is given
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        # An inherited shortcut would silently bypass the mathematics that this class overrides.
-        shortcuts = {"evaluator": {"log_density", "statistics", "log_prior"}, "solver": {"update"}}
-        for shortcut, methods in shortcuts.items():
-            if shortcut not in vars(cls) and methods & set(vars(cls)):
-                setattr(cls, shortcut, getattr(Kernel, shortcut))
 
     @property
     def allows_missing(self) -> bool:
@@ -135,7 +87,8 @@ class Kernel(Part):
     def check_data(self, survey: Survey, n_kernels: int) -> None:
         """Raise `ValueError` for data that the family cannot take, before any work is done."""
         gaps = np.where(survey.missing, np.nan, survey.low)
-        self.check_values(np.vstack([survey.low, survey.high, gaps, survey.X]), survey.names)
+        for rows in (np.array([survey.low, survey.high, gaps]), survey.X):
+            self.check_values(rows, survey.names)
 
     def check_values(self, X: Array, names: Sequence[Any]) -> None:
         """Raise `ValueError` for a cell of X (n, d) that the family cannot take, in fit or predict."""

@@ -8,9 +8,10 @@ import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index
 from zmixfw.domains import Domains
-from zmixfw.kernels.ascent import solver_for
-from zmixfw.kernels.base import Evaluator, Kernel, Summarise
+from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.categorical import Categorical
+from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.shortcuts import evaluator_for, solver_for
 from zmixfw.kernels.support import Support
 from zmixfw.registry import resolve
 from zmixfw.survey import Survey
@@ -222,7 +223,7 @@ class Product(Kernel):
 class _ProductPass(Evaluator):
     def __init__(self, groups: list[_Group], params: Arrays) -> None:
         self.groups = groups
-        self.passes = [group.family.evaluator(group.params(params)) for group in groups]
+        self.passes = [evaluator_for(group.family, group.params(params)) for group in groups]
         self.block_rows = min(own.block_rows for own in self.passes)
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:

@@ -8,13 +8,14 @@ import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, count_kernels, log
 from zmixfw.domains import Domains, Simplex
-from zmixfw.findings import Finding, blanked, is_at
-from zmixfw.kernels.ascent import solver_for
-from zmixfw.kernels.base import Evaluator, Kernel, Summarise
+from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.shortcuts import evaluator_for, solver_for
 from zmixfw.kernels.support import Support
 from zmixfw.part import check_number
 from zmixfw.registry import resolve
 from zmixfw.survey import Survey
+from zmixfw.survey.findings import Finding, blanked, is_at
 
 SPIKES = "spikes"
 
@@ -232,7 +233,7 @@ class _ScreenedPass(Evaluator):
     kernel: Screened
 
     def __init__(self, kernel: Screened, params: Arrays) -> None:
-        self.kernel, self.inner = kernel, kernel._family.evaluator(kernel._own(params))
+        self.kernel, self.inner = kernel, evaluator_for(kernel._family, kernel._own(params))
         self.log_chances, self.block_rows = _log_chances(params), self.inner.block_rows
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:

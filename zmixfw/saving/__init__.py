@@ -6,8 +6,9 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.model import MixtureModel
+from zmixfw.saving import fields, version_1
 from zmixfw.saving.archive import read_archive, write_archive
-from zmixfw.saving.codec import Decoder, Encoder
+from zmixfw.saving.values import Decoder, Encoder
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
@@ -23,7 +24,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     """
     if not isinstance(estimator, MixtureModel):
         check_is_fitted(estimator)
-    encoder = Encoder()
+    encoder = Encoder(fields.WRITERS)
     write_archive(path, encoder.encode(estimator), encoder.arrays)
 
 
@@ -34,11 +35,10 @@ def load(path: str | os.PathLike[str]) -> Any:
         ValueError: The file is damaged, is from a newer release, or needs a plugin that is not installed.
     """
     try:
-        content, arrays = read_archive(path)
-        loaded = Decoder(arrays).decode(content)
+        version, content, arrays = read_archive(path)
+        loaded = Decoder(arrays, version_1.READERS if version == 1 else fields.READERS).decode(content)
         if not isinstance(loaded, MixtureModel):
             check_is_fitted(loaded)
-            loaded.check_consistent()
     except ValueError as error:
         raise ValueError(f"Cannot load {os.fspath(path)}: {error}") from error
     except (TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.files import replacing
-from zmixfw.saving.version_1 import migrate
+from zmixfw.saving.files import replacing
 
 FORMAT_VERSION = 2
 DOCUMENT = "model.json"
@@ -26,7 +25,7 @@ def write_archive(path: str | os.PathLike[str], content: Any, arrays: list[Array
                 np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
 
 
-def read_archive(path: str | os.PathLike[str]) -> tuple[Any, list[Array]]:
+def read_archive(path: str | os.PathLike[str]) -> tuple[int, Any, list[Array]]:
     with open(path, "rb") as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
@@ -34,9 +33,7 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[Any, list[Array]]:
                 arrays = [_read_array(archive.read(f"{number}.npy")) for number in range(document["arrays"])]
         except (zipfile.BadZipFile, EOFError, OSError, KeyError, RuntimeError) as error:
             raise ValueError(f"it is truncated, damaged or not a zmixfw model ({error}).") from error
-    if document["version"] == 1:
-        migrate(document["content"], arrays)
-    return document["content"], arrays
+    return document["version"], document["content"], arrays
 
 
 def _read_document(archive: zipfile.ZipFile, file_size: int) -> Any:
@@ -62,7 +59,7 @@ def _read_array(data: bytes) -> Array:
     stream = io.BytesIO(data)
     np.lib.format.read_magic(stream)
     shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-    if dtype.kind not in "biufUSMm":
+    if dtype.kind not in "biufUSMm" or not dtype.itemsize:
         raise ValueError(f"it holds an array of {dtype}, which is not plain data.")
     if math.prod(shape) * dtype.itemsize != len(data) - stream.tell() or max(shape, default=0) > len(data):
         raise ValueError(f"an array declares the size {shape}, but has {len(data) - stream.tell()} bytes.")

@@ -1,42 +1,109 @@
-"""Restate the content of a format 1 file in today's terms."""
+"""The migration from format 1, whose "record" objects mirrored the attributes of release 0.1.0."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from zmixfw.arrays import Array
-
-_NO_CONSTANTS = {"type": "tuple", "items": []}
-
-
-def migrate(node: Any, arrays: list[Array]) -> None:
-    """Change the JSON in place, and add to `arrays`."""
-    if isinstance(node, dict):
-        kind, name = node.get("type"), node.get("name")
-        if (kind, name) == ("record", "Training"):  # nothing was screened
-            arrays.append(np.full((2, len(arrays[node["fields"]["low"]["number"]])), np.nan))
-            ranges = {"type": "array", "number": len(arrays) - 1}
-            node["fields"] |= {"findings": {"type": "dict", "items": []}, "plain_range": ranges}
-        elif kind == "part" and (
-            name in ("spherical", "student-t") or node["options"].get("isotropic") is True
-        ):
-            node["options"]["constant_columns"] = _NO_CONSTANTS  # these counted them as any other column
-        elif kind == "estimator" and (attempt := node["fitted"].get("_unfinished")):
-            # Its runs climbed another objective, so the fit goes on from the model that they had reached.
-            attempt["fields"]["marks"] = []
-            if node["options"]["n_kernels"] != "auto":
-                attempt["fields"] |= {
-                    "init": _copied(node["fitted"]["model_"], arrays),
-                    "n_kernels": attempt["fields"]["n_kernels"] or node["fitted"]["n_kernels_"],
-                }
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        migrate(child, arrays)
+from zmixfw.estimators.training import count_parameters
+from zmixfw.kernels import Kernel, Product, ScaledKernel, StudentT
+from zmixfw.model import MixtureModel
+from zmixfw.registry import resolve
+from zmixfw.saving import values
+from zmixfw.saving.fields import Fields, read_estimator, read_model
+from zmixfw.trainers import Trainer
 
 
-def _copied(node: Any, arrays: list[Array]) -> Any:
-    if isinstance(node, list):
-        return [_copied(child, arrays) for child in node]
-    if isinstance(node, dict) and "number" in node:
-        arrays.append(arrays[node["number"]])
-        return {**node, "number": len(arrays) - 1}
-    return {key: _copied(child, arrays) for key, child in node.items()} if isinstance(node, dict) else node
+def _part(fields: Fields) -> Any:
+    part = values.part(fields)
+    if isinstance(part, ScaledKernel) and (part.is_round or isinstance(part, StudentT)):
+        return part.replace(constant_columns=())  # these took a constant column as any other
+    return part
+
+
+def _record(fields: Fields) -> Any:
+    return read_model(fields["fields"]) if fields["name"] == "MixtureModel" else fields["fields"]
+
+
+def _estimator(fields: Fields) -> Any:
+    restate = _tuned if fields["name"] == "MixtureClassifierCV" else _fitted
+    return read_estimator(
+        {**fields, "fitted": restate(fields["fitted"], fields["options"]) if fields["fitted"] else None}
+    )
+
+
+def _data(old: Fields, totals: Any, ranges: Any) -> Fields:
+    schema, columns = old["_schema"], old["_schema"]["columns"]
+    return {
+        "names": columns["names"],
+        "levels": columns["levels"].items(),
+        "frame": "pandas" if columns["from_frame"] else None,
+        "classes": schema["classes"],
+        "unlabeled": schema["unlabeled"],
+        "weights": [int(np.ceil(totals.sum())), float(totals.sum()), 0],
+        "table": old.get("table_"),
+        "totals": totals,
+        "range": np.array(ranges),
+        "plain_range": np.full(np.shape(ranges), np.nan),
+        "findings": [],
+    }
+
+
+def _fitted(old: Fields, options: Fields) -> Fields:
+    training, model, attempt = old["_training"], old["model_"], old["_unfinished"]
+    trainer = options["trainer"]
+    while hasattr(trainer, "trainer"):  # a stream goes on as the innermost trainer did
+        trainer = trainer.trainer
+    counted = MixtureModel(_counting_constants(model.kernel), model.params, model.weights)
+    if attempt and options["n_kernels"] != "auto":
+        # Its runs climbed another prior, so the fit goes on from the model that they had reached.
+        attempt |= {"init": model, "n_kernels": attempt["n_kernels"] or old["n_kernels_"]}
+    return {
+        "data": _data(old, training["totals"], [training["low"], training["high"]]),
+        "model": model,
+        "members": [
+            {
+                **own,
+                **own["state"],
+                "r": own["state"]["point"]["r"],
+                "learned_r": own["r"],
+                "trainer": resolve(Trainer, trainer) if trainer is not options["trainer"] else None,
+            }
+            for own in training["members"]
+        ],
+        "n_kernels": old["n_kernels_"],
+        "n_parameters": count_parameters(
+            counted, training["frozen"], training["totals"], options.get("class_prior") is None
+        ),
+        "frozen": training["frozen"],
+        "history": old["history_"],
+        "n_iter": old["n_iter_"],
+        "bic_table": old.get("bic_table_"),
+        "checkpoint": attempt and {**attempt, "runs": []},
+    }
+
+
+def _counting_constants(kernel: Kernel) -> Kernel:
+    if isinstance(kernel, Product):
+        return kernel.replace(parts=[(_counting_constants(own), columns) for own, columns in kernel.parts])
+    return kernel.replace(constant_columns=()) if isinstance(kernel, ScaledKernel) else kernel
+
+
+def _tuned(old: Fields, options: Fields) -> Fields:
+    seen, names = old["estimators_"][0].fitted_.seen, ("estimator", "scale", "temperature", "weight")
+    voters = zip(
+        old["estimators_"], old["scales_"], old["temperatures_"], old["weights_"].tolist(), strict=True
+    )
+    return {
+        "data": _data(old, np.append(old["class_totals_"], seen.totals[-1]), [seen.low, seen.high]),
+        "voters": [dict(zip(names, voter, strict=True)) for voter in voters],
+        "ranks": old["ranks_"]["knots"].items(),
+        "temperature": old["temperature_"],
+        "class_prior": old["class_prior_"],
+        "trials": old["cv_results_"],
+        "error": old["error_"],
+        "brier": old["brier_"],
+    }
+
+
+READERS: dict[str, Callable[[Fields], Any]] = {"part": _part, "record": _record, "estimator": _estimator}

@@ -11,7 +11,7 @@ from zmixfw.constraints import Constraint
 from zmixfw.domains import Chart
 from zmixfw.engine import Fit, Point, Problem
 from zmixfw.kernels import Kernel
-from zmixfw.kernels.ascent import solver_for
+from zmixfw.kernels.shortcuts import solver_for
 from zmixfw.model import MixtureModel
 from zmixfw.part import Part
 from zmixfw.testing.strategies import LabelledData

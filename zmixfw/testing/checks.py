@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.errors import HypothesisException, Unsatisfiable
 
+from zmixfw.compute.threads import hold_blas
 from zmixfw.constraints import Constraint, FixedZ
 from zmixfw.kernels import DiagonalGaussian, Kernel
 from zmixfw.part import Part
@@ -16,7 +17,6 @@ from zmixfw.registry import resolve
 from zmixfw.testing.case import Case
 from zmixfw.testing.properties import PROPERTIES
 from zmixfw.testing.strategies import DrawCluster, labelled_data, starting_models, z_matrices
-from zmixfw.threads import hold_blas
 from zmixfw.trainers import EM, Squarem, Trainer
 
 

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from zmixfw.arrays import Arrays, add, take
 from zmixfw.constraints import Shared
 from zmixfw.constraints.base import starting_r
-from zmixfw.engine import Fit, Member
+from zmixfw.engine import Fit, Member, Objective
 from zmixfw.testing import density_properties
 from zmixfw.testing.case import Case, require, require_close
 
@@ -91,17 +91,25 @@ def objective_never_falls(case: Case) -> None:
 
 def objective_is_reported_truly(case: Case) -> None:
     """A step returns a new point with the old objective or statistics. Return problem.expect(point)."""
-    for member in case.fit().members if _is_soft(case) else ():
+    for member in _soft(case, case.fit().members):
         truth, reported = case.objective(member.constraint, member.state.point), member.state.objective
         require(np.isclose(reported, truth, 1e-8, 1e-8), f"it reports {reported:.8g}, but it is {truth:.8g}")
 
 
-def _is_soft(case: Case) -> bool:
-    """A trainer with its own `assign` raises another objective than the likelihood."""
-    return np.isclose(case.trainer.assign(np.log([[1.0], [2.0]])), np.log(3)).all().item()
+def _soft(case: Case, members: list[Member]) -> list[Member]:
+    """Those that climbed the likelihood, and no other objective."""
+
+    def is_likelihood(objective: Objective) -> bool:
+        return type(objective) is Objective and bool(
+            np.isclose(objective.assign(np.log([[1.0], [2.0]])), np.log(3))
+        )
+
+    return [member for member in members if is_likelihood(member.objective or case.trainer.objective())]
 
 
 def _converged(case: Case) -> list[Member]:
+    if not _soft(case, case.fit(max_iter=1).members):
+        return []
     fit = case.fit(max_iter=300, tol=1e-9)
     assume(fit.runs[-1].converged)
     return fit.members
@@ -109,14 +117,14 @@ def _converged(case: Case) -> list[Member]:
 
 def converged_fit_is_stationary(case: Case) -> None:
     """An update is monotone but stops at the wrong point, as another family's M-step would."""
-    for member in _converged(case) if _is_soft(case) else ():
+    for member in _converged(case):
         slope, where = case.steepest_slope(member.constraint, member.state.point)
         require(slope < MAX_SLOPE, f"the objective still has a slope of {slope:.3g} a row in {where}")
 
 
 def z_model_is_stationary_when_shared(case: Case) -> None:
     """Weight is left on a masked kernel, or an update misses the optimum. This is Proposition 1."""
-    for member in _converged(case) if _is_soft(case) else ():
+    for member in _converged(case):
         point = member.state.point
         if np.isin(point.r, (0, 1)).all() and not member.constraint.log_prior(point.weights, point.r):
             slope, where = case.steepest_slope(Shared(), attrs.evolve(point, r=np.ones_like(point.r)))

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from zmixfw.arrays import Array
+from zmixfw.compute.rows import MemoryRows, cut
 from zmixfw.domains import Chart
 from zmixfw.estimators.setup import bind
 from zmixfw.kernels import Kernel, Support
 from zmixfw.model import MixtureModel
 from zmixfw.registry import resolve
-from zmixfw.rows import MemoryRows, cut
-from zmixfw.sketch import sketch
 from zmixfw.survey import Survey
+from zmixfw.survey.sketch import sketch
 
 DrawCluster: TypeAlias = Callable[[np.random.Generator, int], Any]
 seeds = st.integers(0, 2**16)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from zmixfw.arrays import Array, take
+from zmixfw.arrays import take
 from zmixfw.engine import Fit, Point, Problem
 from zmixfw.model import MixtureModel
 from zmixfw.registry import resolve
@@ -34,9 +34,6 @@ class LambdaAveraging(Trainer):
         resolve(Trainer, self.trainer)
         if np.ndim(self.lams) != 1 or not len(self.lams):
             raise ValueError(f"lams must be a list of at least one number; got {self.lams!r}.")
-
-    def assign(self, log_joint: Array) -> Array:
-        return resolve(Trainer, self.trainer).assign(log_joint)
 
     def fit(self, problem: Problem, start: Point | None = None) -> Fit:
         if "lam" not in problem.constraint.get_params():

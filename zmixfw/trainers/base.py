@@ -5,7 +5,7 @@ from typing import ClassVar
 import attrs
 
 from zmixfw.arrays import Array
-from zmixfw.engine import Fit, Member, Point, Problem, State, run
+from zmixfw.engine import Fit, Member, Objective, Point, Problem, State, run
 from zmixfw.engine.numbering import numbered
 from zmixfw.engine.starts import choose_start
 from zmixfw.part import Part
@@ -15,7 +15,7 @@ from zmixfw.softmax import softmax
 class Trainer(Part):
     """Turns a problem into a model.
 
-    An iterative trainer overrides `step`, `assign` or both. A composite one overrides `fit`, and calls
+    An iterative trainer overrides `step`, `assign` or `objective`. A composite one overrides `fit`, and calls
     other trainers or `zmixfw.engine.run`. Within each run, the objective must never fall.
 
     Example:
@@ -30,17 +30,21 @@ class Trainer(Part):
         """Overwrite log(r π p), (m, n), with responsibilities. Return each row's term of the objective."""
         return softmax(log_joint)
 
+    def objective(self) -> Objective:
+        """What this trainer's runs climb. Default: the terms that `assign` returns, plus the log priors."""
+        return Objective(self.assign)
+
     def step(self, problem: Problem, state: State) -> State:
         """One iteration. Default: an M-step, then an E-step."""
         return problem.expect(problem.maximise(state))
 
     def start(self, problem: Problem) -> Point:
         """The given model, or the best of several starts after short runs."""
-        return choose_start(problem.replace(assign=self.assign), self.step)
+        return choose_start(problem.replace(objective=self.objective()), self.step)
 
     def fit(self, problem: Problem, start: Point | None = None) -> Fit:
         """Run to convergence under the problem's scheme, and then under each successor that it names."""
-        problem = problem.replace(assign=self.assign)
+        problem = problem.replace(objective=self.objective())
         runs = [run(problem, self.step, start or self.start(problem))]
         if start is None and isinstance(problem.init, str):
             runs[0] = attrs.evolve(runs[0], state=numbered(problem, runs[0].state))
@@ -50,6 +54,7 @@ class Trainer(Part):
             problem = problem.replace(constraint=successor)
             runs.append(run(problem, self.step, problem.point(point.params, point.weights)))
             point = runs[-1].state.point
+        converged = all(run.converged for run in runs)
         return Fit(
-            [Member(problem.constraint, runs[-1].state, learned_r, all(run.converged for run in runs))], runs
+            [Member(problem.constraint, runs[-1].state, learned_r, converged, None, problem.objective)], runs
         )

@@ -57,9 +57,6 @@ class Split(Trainer):
         if self.max_kernels is not None:
             check_number("max_kernels", self.max_kernels, 1, whole=True)
 
-    def assign(self, log_joint: Array) -> Array:
-        return resolve(Trainer, self.trainer).assign(log_joint)
-
     def fit(self, problem: Problem, start: Point | None = None) -> Fit:
         budget, trainer = self.max_kernels or 2 * problem.n_kernels, resolve(Trainer, self.trainer)
         if budget < problem.n_kernels:

@@ -25,20 +25,18 @@ class Squarem(Trainer):
     def step(self, problem: Problem, state: State) -> State:
         first = super().step(problem, state)
         if first.objective - state.objective <= 1e-4 * problem.tol * problem.survey.totals.sum():
-            return attrs.evolve(first, memory=state.memory)
+            return attrs.evolve(first, slowness=state.slowness)
         second = problem.maximise(first)
         # The longest leap allowed adapts to about 1/(1 − ρ), where ρ is the rate of plain EM.
-        limit = state.memory.get("slowness", GROWTH)
+        limit = state.slowness if state.slowness > 1 else GROWTH
         length, leap = _extrapolate(problem, (state.point, first.point, second), limit)
         if leap is not None and np.isfinite((landed := problem.expect(leap)).objective):
             # The leap may break a scheme's own rules, which the M-step restores. So judge after that step.
             settled = super().step(problem, landed)
             if settled.objective >= first.objective:
-                return attrs.evolve(
-                    settled, memory={"slowness": limit * GROWTH if length > 0.9 * limit else limit}
-                )
+                return attrs.evolve(settled, slowness=limit * GROWTH if length > 0.9 * limit else limit)
         limit = max(length / GROWTH, 2.0) if length > 1 else limit
-        return attrs.evolve(problem.expect(second), memory={"slowness": limit})
+        return attrs.evolve(problem.expect(second), slowness=limit)
 
 
 def _extrapolate(

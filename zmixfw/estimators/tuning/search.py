@@ -8,15 +8,16 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
 from zmixfw.arrays import Array
+from zmixfw.compute.rows import MemoryRows, cut
+from zmixfw.compute.threads import hold_blas
 from zmixfw.data.schema import Schema
 from zmixfw.estimators.classifier import MixtureClassifier
-from zmixfw.rows import MemoryRows, cut
-from zmixfw.sketch import sketch
+from zmixfw.estimators.training import train
+from zmixfw.estimators.tuning import blend
+from zmixfw.estimators.tuning.candidates import has_fixed_size, sized
+from zmixfw.estimators.tuning.folds import Part, TuningRows
 from zmixfw.survey import Survey
-from zmixfw.threads import hold_blas
-from zmixfw.tuning import blend
-from zmixfw.tuning.candidates import has_fixed_size, sized
-from zmixfw.tuning.folds import Part, TuningRows
+from zmixfw.survey.sketch import sketch
 
 # Kernels a class, and how many of the candidates may go on to that size.
 RUNGS = ((1, None), (3, None), (8, 4), (24, 3), (64, 2), (160, 2))
@@ -53,15 +54,15 @@ class Folds:
     def of(cls, schema: Schema, whole: Survey, scaled: dict[str, Array], tuning: TuningRows) -> "Folds":
         n_classes, labels = len(schema.classes), tuning.labels
 
-        def survey(X: Array, train: Part) -> Survey:
-            rows = MemoryRows(cut(X[train.rows], labels[train.rows], train.weights))
+        def survey(X: Array, part: Part) -> Survey:
+            rows = MemoryRows(cut(X[part.rows], labels[part.rows], part.weights))
             found = sketch(rows, n_classes).looked_over(rows)
             # A sparse column may have no value in this fold, though it has in the data.
             found = attrs.evolve(found, low=np.nan_to_num(found.low), high=np.nan_to_num(found.high))
             return found.survey(rows, whole.names, whole.n_levels)
 
         folds = {
-            scale: [(survey(X, train), X[test.rows]) for train, test in tuning.folds]
+            scale: [(survey(X, own), X[test.rows]) for own, test in tuning.folds]
             for scale, X in scaled.items()
         }
         tested, weights = map(np.concatenate, zip(*(test for _, test in tuning.folds), strict=True))
@@ -71,6 +72,9 @@ class Folds:
         )
         return cls(schema, folds, truth, weights / weights.sum(), shares, int((whole.labels >= 0).sum()))
 
+    def error(self, chances: Array) -> float:
+        return float(self.weights @ (chances.argmax(axis=1) != self.truth.argmax(axis=1)))
+
     def only(self, scale: str) -> "Folds":
         return attrs.evolve(self, folds={scale: self.folds[scale]})
 
@@ -78,13 +82,13 @@ class Folds:
         held_out = []
         with hold_blas():
             for survey, X in self.folds[scale]:
-                fitted = estimator.fitted_copy(self.schema, survey)
-                held_out.append(fitted.class_log_posterior()(X))
+                fitted = train(estimator.options(), self.schema, survey)
+                held_out.append(fitted.predictor.class_log_posterior(X))
         log_posterior = np.vstack(held_out)
         temperature = blend.best_temperature(log_posterior, self.truth, self.weights, self.shares)
         chances = blend.tempered(log_posterior, temperature, self.shares)
         score = round(blend.brier(chances, self.truth, self.weights), 9)
-        return Trial(scale, estimator, fitted.n_kernels_, fitted.n_parameters_, temperature, chances, score)
+        return Trial(scale, estimator, fitted.n_kernels, fitted.n_parameters, temperature, chances, score)
 
 
 def search(

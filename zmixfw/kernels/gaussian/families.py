@@ -8,11 +8,12 @@ import numpy as np
 
 from zmixfw.arrays import Array, Arrays, add, slices
 from zmixfw.domains import Domains, Positive, PositiveDefinite, Real
-from zmixfw.kernels.base import Evaluator, Kernel
-from zmixfw.kernels.diagonal_pass import DiagonalPass
-from zmixfw.kernels.full_pass import FullPass
-from zmixfw.kernels.moments import GaussianPass, recentre
-from zmixfw.kernels.scale import COLLAPSED, ScaledKernel
+from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.evaluator import Evaluator
+from zmixfw.kernels.gaussian.diagonal_pass import DiagonalPass
+from zmixfw.kernels.gaussian.full_pass import FullPass
+from zmixfw.kernels.gaussian.moments import GaussianPass, recentre
+from zmixfw.kernels.gaussian.prior import COLLAPSED, ScaledKernel
 from zmixfw.survey import Survey, observed_mean
 
 MAX_FULL_FEATURES = 4096
@@ -37,14 +38,16 @@ class Gaussian(ScaledKernel):
         raise NotImplementedError
 
     def _own_evaluator(self, params: Arrays) -> Evaluator:
-        """Unlike `evaluator`, this stays the same in a subclass that overrides `log_density`."""
+        """What the plain methods run on, even in a subclass with an `evaluator` that calls them."""
         return self.start_pass(params)
 
     def evaluator(self, params: Arrays) -> Evaluator:
         return self._own_evaluator(params)
 
     def solver(self, frozen: Collection[str]) -> Kernel | None:
-        return self.replace(_frozen=frozenset(frozen))
+        solver = self.replace()
+        solver._frozen = frozenset(frozen)
+        return solver
 
     def init(self, X: Array, resp: Array) -> Arrays:
         means, gaps, typical = observed_mean(X, resp), np.isnan(X), self._typical_spread(X)
@@ -145,6 +148,7 @@ class FullGaussian(Gaussian):
         return {"means": Real(unit=self.unit), self.spread: PositiveDefinite(unit=self.unit)}
 
     def check_data(self, survey: Survey, n_kernels: int) -> None:
+        super().check_data(survey, n_kernels)
         d = len(survey.names)
         if d > MAX_FULL_FEATURES or n_kernels * d * d > MAX_FULL_VALUES:
             raise ValueError(

@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.findings import Finding
-from zmixfw.rows import Batch, MemoryRows, Rows, cut
+from zmixfw.compute.rows import Batch, MemoryRows, Rows, cut
+from zmixfw.survey.findings import Finding
 
 
 @attrs.frozen(eq=False)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, slices
-from zmixfw.kernels.moments import LOG_2PI
+from zmixfw.kernels.gaussian.moments import LOG_2PI
 
 BATCH_VALUES = 2**17
 

@@ -4,15 +4,13 @@ A tail of measurements thins out: each doubling of the distance holds fewer of t
 lie beyond a trough in those counts have another cause. They are wild, unless their rows keep together.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from zmixfw.arrays import Array
-
-if TYPE_CHECKING:
-    from zmixfw.survey import Survey
+from zmixfw.survey.summary import Survey
 
 CORE_TAIL = 0.15  # a Gaussian's core then reaches about one deviation from its middle
 NEAREST_TROUGH = 3.0  # in half-widths of the core
@@ -37,7 +35,7 @@ def core(X: Array, weights: Array) -> Array:
     return np.take_along_axis(values, np.array(places), axis=0)
 
 
-def find_fences(survey: "Survey", X: Array, numeric: Array, steps: Array) -> dict[int, Fenced]:
+def find_fences(survey: Survey, X: Array, numeric: Array, steps: Array) -> dict[int, Fenced]:
     """The fences of each column that has wild cells. X is the sample without spikes and sentinels."""
     cores = np.array([core(X[rows], survey.weights[rows]) for rows in survey.runs])
     low, high = np.fmin.reduce(cores[:, 0]), np.fmax.reduce(cores[:, 1])
@@ -87,7 +85,7 @@ def _trough(distances: Array, weights: Array) -> float:
     return 1.5 * float(starts.min(where=inner < outer * (0.5 - 1e-9), initial=np.inf))
 
 
-def _keep_together(scaled: Array, far: Array, survey: "Survey") -> Array:
+def _keep_together(scaled: Array, far: Array, survey: Survey) -> Array:
     """Which rows are far, and have company. `far` (2, s, d) marks the cells beyond each side's trough."""
     rows, together = np.flatnonzero(far.any(axis=(0, 2))), np.zeros(len(scaled), dtype=bool)
     others = rows[:: len(rows) // MAX_COMPARED + 1]
@@ -108,7 +106,7 @@ def _keep_together(scaled: Array, far: Array, survey: "Survey") -> Array:
     return together
 
 
-def _is_group(far: Array, grouped: Array, survey: "Survey") -> bool:
+def _is_group(far: Array, grouped: Array, survey: Survey) -> bool:
     """Slips strike every class alike, and seldom."""
     keeps_together = survey.weights[far & grouped].sum() * 2 > survey.weights[far].sum()
     if np.count_nonzero(survey.totals[:-1]) < 2:
@@ -122,7 +120,7 @@ def _is_group(far: Array, grouped: Array, survey: "Survey") -> bool:
     return bool(keeps_together and (is_one_class or (sizes > MAX_WILD_SHARE / 2 * totals).any()))
 
 
-def find_strays(survey: "Survey", X: Array, steps: Array) -> list[tuple[int, float]]:
+def find_strays(survey: Survey, X: Array, steps: Array) -> list[tuple[int, float]]:
     """Columns and values of lone cells that no fence can catch, as other clusters lie further out."""
     values, window = np.sort(X, axis=0), max(len(X) // 10, 8)
     if len(X) < 4 * window:

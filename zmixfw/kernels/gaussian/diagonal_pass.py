@@ -3,7 +3,7 @@
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, slices
-from zmixfw.kernels.moments import (
+from zmixfw.kernels.gaussian.moments import (
     CACHE_VALUES,
     LOG_2PI,
     MAX_CANCELLATION,
@@ -11,7 +11,7 @@ from zmixfw.kernels.moments import (
     GaussianPass,
     block_rows,
 )
-from zmixfw.kernels.scale import ScaledKernel
+from zmixfw.kernels.gaussian.prior import ScaledKernel
 
 
 class DiagonalPass(GaussianPass):

@@ -1,6 +1,5 @@
 """The classifier that tunes itself."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -12,19 +11,23 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from zmixfw.arrays import Array, log, normalise
+from zmixfw.compute.rows import Batch, MemoryRows
+from zmixfw.compute.threads import hold_blas
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Partition, Source
 from zmixfw.estimators import setup
+from zmixfw.estimators.base import fitted_attribute
 from zmixfw.estimators.classifier import MixtureClassifier
+from zmixfw.estimators.fitted import Seen
 from zmixfw.estimators.labelled import Labelled
-from zmixfw.findings import Finding
-from zmixfw.rows import Batch, MemoryRows
-from zmixfw.tuning import blend
-from zmixfw.tuning.candidates import default_candidates, describe
-from zmixfw.tuning.folds import MAX_TUNING_ROWS, tuning_rows
-from zmixfw.tuning.ranks import Ranks
-from zmixfw.tuning.search import Folds, Trial, search
+from zmixfw.estimators.training import train
+from zmixfw.estimators.tuning import blend
+from zmixfw.estimators.tuning.average import Tuned, Voter
+from zmixfw.estimators.tuning.candidates import default_candidates, describe
+from zmixfw.estimators.tuning.folds import MAX_TUNING_ROWS, tuning_rows
+from zmixfw.estimators.tuning.ranks import Ranks
+from zmixfw.estimators.tuning.search import Folds, search
+from zmixfw.kernels import FullGaussian
 
 
 class MixtureClassifierCV(Labelled):
@@ -56,6 +59,21 @@ class MixtureClassifierCV(Labelled):
     """
 
     __metadata_request__fit = {"groups": True}  # noqa: RUF012
+
+    fitted_: Tuned
+    cv_results_ = fitted_attribute("trials", "Every trial's figures.")
+    estimators_ = fitted_attribute(
+        lambda tuned: [own.estimator for own in tuned.voters], "The chosen models."
+    )
+    scales_ = fitted_attribute(lambda tuned: [own.scale for own in tuned.voters], "Their columns' scales.")
+    temperatures_ = fitted_attribute(
+        lambda tuned: [own.temperature for own in tuned.voters], "Their temperatures."
+    )
+    weights_ = fitted_attribute(
+        lambda tuned: np.array([own.weight for own in tuned.voters]), "Their weights."
+    )
+    error_ = fitted_attribute("error", "The average's error on held-out rows.")
+    brier_ = fitted_attribute("brier", "The average's Brier score on held-out rows.")
 
     def __init__(
         self,
@@ -90,101 +108,68 @@ class MixtureClassifierCV(Labelled):
             )
         return [(scale, clone(one).set_params(class_prior=None, verbose=0)) for scale, one in pairs]
 
-    def _allows_missing(self) -> bool:
-        return all(candidate._allows_missing() for _, candidate in self._candidates(1))
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Tune and train, on the same input as `MixtureClassifier.fit`. If this raises, nothing changes.
 
         `groups` (n,) goes to the splitter. If `cv` is a number or None, each group stays within one fold.
         """
-        with self._draft() as draft:
-            draft._fit(draft._open(X, self._labels(y), sample_weight, reset=True), groups)
+        with hold_blas():
+            self.fitted_ = self._tune(self._open_labelled(X, y, sample_weight, afresh=True), groups)
         return self
 
-    def _fit(self, source: Source, groups: Any) -> None:
-        self._schema = schema = Schema.discover(source, self.unlabeled)
-        whole, seed = self._survey(source), int(check_random_state(self.random_state).randint(2**31))
-        self.classes_, self.class_totals_ = schema.classes, whole.totals[:-1]
-        self.class_prior_ = setup.class_prior(self.class_prior, schema.classes, whole.totals)
+    def _tune(self, source: Source, groups: Any) -> Tuned:
+        schema, seed = (
+            Schema.discover(source, self.unlabeled),
+            int(check_random_state(self.random_state).randint(2**31)),
+        )
+        whole = schema.survey(source.rows(schema.batches))
+        class_prior = setup.class_prior(self.class_prior, schema.classes, whole.totals)
         candidates = self._candidates(int((whole.n_levels == 0).sum()))
-        self.ranks_ = (
+        ranks = (
             Ranks.of(whole) if any(scale == "ranks" for scale, _ in candidates) else Ranks({}, whole.findings)
         )
         tuning = tuning_rows(source, schema, whole, self.cv, groups, seed)
-        X = tuning.X
-        scaled = {scale: self.ranks_(X) if scale == "ranks" else X for scale, _ in candidates}
-        folds = Folds.of(schema, whole, scaled, tuning)
+        folds = Folds.of(
+            schema, whole, {s: ranks(tuning.X) if s == "ranks" else tuning.X for s, _ in candidates}, tuning
+        )
         progress = partial(tqdm, unit=" models", disable=not self.verbose)
-        chosen = self._choose(folds, list(progress(search(folds, candidates, seed, self.n_jobs), "Trying")))
-        surveys = {"raw": whole}
-        if "ranks" in self.scales_:
-            surveys["ranks"] = self._survey(source, partial(_ranked_batches, schema, self.ranks_))
-        refits = [delayed(trial.estimator.fitted_copy)(schema, surveys[trial.scale]) for trial in chosen]
-        n_jobs = (
-            self.n_jobs
-            if isinstance(whole.rows, MemoryRows) and schema.weighed.n_rows <= MAX_TUNING_ROWS
-            else 1
-        )
-        fitted = Parallel(n_jobs, return_as="generator")(refits)
-        self.estimators_ = list(progress(fitted, "Refitting", len(chosen)))
+        trials = list(progress(search(folds, candidates, seed, self.n_jobs), "Trying"))
 
-    def _choose(self, folds: Folds, trials: list[Trial]) -> list[Trial]:
-        truth, weights, totals = folds.truth, folds.weights, self.class_totals_
-        shares = blend.greedy_weights([trial.chances for trial in trials], truth, weights)
+        shares = blend.greedy_weights([trial.chances for trial in trials], folds.truth, folds.weights)
         average = np.tensordot(shares, [trial.chances for trial in trials], 1)
-        self.temperature_ = blend.best_final_temperature(average, truth, weights, folds.shares, totals.sum())
-
-        def error(chances: Array) -> float:
-            return float(weights @ (chances.argmax(axis=1) != truth.argmax(axis=1)))
-
-        self.error_, self.brier_ = error(average), blend.brier(average, truth, weights)
-        self.cv_results_: dict[str, list[Any]] = {
-            "candidate": [describe(trial.estimator) for trial in trials],
-            **{
-                name: [getattr(trial, name) for trial in trials]
-                for name in ("scale", "n_kernels", "temperature", "brier")
-            },
-            "error": [error(trial.chances) for trial in trials],
-            "weight": shares.tolist(),
-        }
         order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
-        chosen, self.weights_ = [trials[i] for i in order], shares[order]
-        self.scales_, self.temperatures_ = [t.scale for t in chosen], [t.temperature for t in chosen]
-        return chosen
-
-    def _class_posterior(self) -> Callable[[Array], Array]:
-        check_is_fitted(self)
-        posteriors = [estimator.class_log_posterior() for estimator in self.estimators_]
-        members = list(zip(posteriors, self.scales_, self.temperatures_, self.weights_, strict=True))
-        ranks, final, prior, n_rows = (
-            self.ranks_,
-            self.temperature_,
-            self.class_prior_,
-            self.class_totals_.sum(),
+        chosen, surveys = [trials[i] for i in order], {"raw": whole}
+        if any(trial.scale == "ranks" for trial in chosen):
+            surveys["ranks"] = schema.survey(source.rows(partial(_ranked_batches, schema, ranks)))
+        refits = [delayed(train)(trial.estimator.options(), schema, surveys[trial.scale]) for trial in chosen]
+        is_small = isinstance(whole.rows, MemoryRows) and schema.weighed.n_rows <= MAX_TUNING_ROWS
+        fits = progress(
+            Parallel(self.n_jobs if is_small else 1, return_as="generator")(refits), "Refitting", len(chosen)
         )
-        shares = self.class_totals_ / n_rows
-
-        def posterior(X: Array) -> Array:
-            scaled = {"raw": X, "ranks": ranks(X)}
-            average = sum(
-                weight * blend.tempered(own(scaled[scale]), t, shares) for own, scale, t, weight in members
-            )
-            chances = blend.finished(np.asarray(average), final, shares, n_rows)
-            return normalise(chances * (prior / shares), 1, chances)
-
-        return posterior
-
-    def predict_log_proba(self, X: Any) -> Any:
-        """log P(k | x), (n, K)."""
-        posterior = self._class_posterior()
-        return self._map(X, lambda rows: log(posterior(rows)))
-
-    @property
-    def findings_(self) -> dict[Any, Finding]:
-        """By column name, the steps, spikes, sentinels and wild cells in the training rows."""
-        check_is_fitted(self)
-        return {self._schema.columns.names[c]: finding for c, finding in self.ranks_.findings.items()}
+        return Tuned(
+            schema=schema,
+            seen=Seen.of(whole, setup.kernel_for(FullGaussian(), schema.columns)),
+            voters=[
+                Voter(trial.estimator.holding(fitted), trial.scale, trial.temperature, share)
+                for trial, fitted, share in zip(chosen, fits, shares[order].tolist(), strict=True)
+            ],
+            ranks=ranks,
+            temperature=blend.best_final_temperature(
+                average, folds.truth, folds.weights, folds.shares, whole.totals[:-1].sum()
+            ),
+            class_prior=class_prior,
+            trials={
+                "candidate": [describe(trial.estimator) for trial in trials],
+                **{
+                    name: [getattr(own, name) for own in trials]
+                    for name in ("scale", "n_kernels", "temperature", "brier")
+                },
+                "error": [folds.error(trial.chances) for trial in trials],
+                "weight": shares.tolist(),
+            },
+            error=folds.error(average),
+            brier=blend.brier(average, folds.truth, folds.weights),
+        )
 
     def summary(self) -> str:
         """What was chosen and why: every trial, best first, with its held-out figures and its weight."""
@@ -197,13 +182,6 @@ class MixtureClassifierCV(Labelled):
         heading = "weight   Brier   error  temperature  kernels  scale  candidate"
         total = f"Their average, on held-out rows: Brier {self.brier_:.4f}, error {self.error_:.2%}."
         return "\n".join([heading, *lines, total])
-
-    def check_consistent(self) -> None:
-        """Raise `ValueError` unless the fitted attributes fit together, as they may not in a damaged file."""
-        for estimator in self.estimators_:
-            estimator.check_consistent()
-        if self._class_posterior()(self.estimators_[0]._training.low[None]).shape != (1, len(self.classes_)):
-            raise ValueError("its shapes are inconsistent: the models have other classes than the average.")
 
 
 def _ranked_batches(schema: Schema, ranks: Ranks, part: Partition) -> list[Batch]:

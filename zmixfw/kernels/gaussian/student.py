@@ -8,9 +8,10 @@ from scipy.special import digamma, gammaln
 
 from zmixfw.arrays import Array, Arrays, Index
 from zmixfw.domains import Domains, Positive
-from zmixfw.kernels.base import Evaluator, Kernel, Summarise
-from zmixfw.kernels.gaussian import FullGaussian, Gaussian
-from zmixfw.kernels.moments import GaussianPass
+from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.gaussian.families import FullGaussian, Gaussian
+from zmixfw.kernels.gaussian.moments import GaussianPass
 from zmixfw.part import check_number
 
 STARTING_DOF = 8.0
@@ -46,9 +47,6 @@ class StudentT(FullGaussian):
 
     def _own_evaluator(self, params: Arrays) -> Evaluator:
         return _StudentPass(self.start_pass(params), self._dof(params), self)
-
-    def evaluator(self, params: Arrays) -> Evaluator:
-        return self._own_evaluator(params)
 
     def solver(self, frozen: Collection[str]) -> Kernel | None:
         return Gaussian.solver(self, frozen)

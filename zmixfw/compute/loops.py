@@ -1,4 +1,4 @@
-"""Numba versions of the three hot loops. Import this through `zmixfw.compiled` only."""
+"""Numba versions of the three hot loops. Import this through `zmixfw.compute.compiled` only."""
 
 import math
 from collections.abc import Callable

@@ -12,7 +12,7 @@ MIN_CELLS = 8192
 @cache
 def _load() -> Any:
     try:
-        return import_module("zmixfw.loops")
+        return import_module("zmixfw.compute.loops")
     except ImportError:
         return None
 

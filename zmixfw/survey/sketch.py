@@ -12,10 +12,10 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.findings import examine
-from zmixfw.rows import Batch, Rows
-from zmixfw.survey import Survey
-from zmixfw.wild import NEAREST_TROUGH, core
+from zmixfw.compute.rows import Batch, Rows
+from zmixfw.survey.rules import examine
+from zmixfw.survey.summary import Survey
+from zmixfw.survey.wild import NEAREST_TROUGH, core
 
 SAMPLE_ROWS = 8192
 CLASS_ROWS = 64  # kept from each class, however rare, unless there are hundreds

@@ -7,9 +7,9 @@ import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, take
 from zmixfw.domains import Domains, Positive, Real
-from zmixfw.kernels.base import Evaluator, Summarise
-from zmixfw.kernels.moments import LOG_2PI
-from zmixfw.kernels.scale import ScaledKernel
+from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.gaussian.moments import LOG_2PI
+from zmixfw.kernels.gaussian.prior import ScaledKernel
 from zmixfw.part import check_number
 from zmixfw.survey import observed_mean
 

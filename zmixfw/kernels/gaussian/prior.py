@@ -13,7 +13,7 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.kernels.base import Kernel
-from zmixfw.kernels.typical import smallest_size, within_covariance
+from zmixfw.kernels.gaussian.typical import smallest_size, within_covariance
 from zmixfw.part import check_number
 from zmixfw.survey import Survey
 

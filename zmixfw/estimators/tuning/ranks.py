@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from zmixfw.arrays import Array
-from zmixfw.findings import Finding, blanked
 from zmixfw.survey import Survey
+from zmixfw.survey.findings import Finding, blanked
 
 KNOTS = 65
 

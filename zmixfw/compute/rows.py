@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, slices
-from zmixfw.threads import ordered_reduce
+from zmixfw.compute.threads import ordered_reduce
 
 T = TypeVar("T")
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, add
-from zmixfw.compiled import loops_for
-from zmixfw.kernels.base import Evaluator, Summarise
+from zmixfw.compute.compiled import loops_for
+from zmixfw.kernels.evaluator import Evaluator, Summarise
 
 LOG_2PI = float(np.log(2 * np.pi))
 MAX_CANCELLATION = 1e6  # keeps the error of a log-density below about 1e-10

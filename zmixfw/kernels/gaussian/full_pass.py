@@ -6,9 +6,9 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from zmixfw.arrays import Array, Arrays, Index, slices
-from zmixfw.compiled import loops_for
-from zmixfw.kernels.conditional import Conditional
-from zmixfw.kernels.moments import (
+from zmixfw.compute.compiled import loops_for
+from zmixfw.kernels.gaussian.conditional import Conditional
+from zmixfw.kernels.gaussian.moments import (
     CACHE_VALUES,
     LOG_2PI,
     MAX_CANCELLATION,
@@ -16,7 +16,7 @@ from zmixfw.kernels.moments import (
     GaussianPass,
     block_rows,
 )
-from zmixfw.kernels.scale import ScaledKernel
+from zmixfw.kernels.gaussian.prior import ScaledKernel
 
 MAX_EXPANDED_FEATURES = 64
 PANEL = 32  # rows of a triangular factor multiplied at a time, to skip most of its zeros

@@ -1,0 +1,1 @@
+"""Batches of rows, threads and compiled loops."""

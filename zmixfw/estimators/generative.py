@@ -1,0 +1,191 @@
+"""The methods of an estimator that is one mixture: fitting, densities, imputation and criteria."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import attrs
+import numpy as np
+from sklearn.utils import check_random_state
+
+from zmixfw.arrays import Array
+from zmixfw.compute.threads import hold_blas
+from zmixfw.constraints import Constraint
+from zmixfw.data.frames import is_frame
+from zmixfw.data.schema import Schema
+from zmixfw.data.source import Partition
+from zmixfw.estimators import criteria, setup, streams
+from zmixfw.estimators.base import Estimator, fitted_attribute
+from zmixfw.estimators.fitted import Fitted
+from zmixfw.estimators.progress import Callback, Watch
+from zmixfw.estimators.strange import warm_start
+from zmixfw.estimators.training import Options
+from zmixfw.kernels import Kernel
+from zmixfw.part import check_number
+from zmixfw.registry import resolve
+from zmixfw.survey import Survey
+from zmixfw.trainers import Trainer
+
+
+class Generative(Estimator):
+    """A subclass gives its options through `options`, and may have the option `unlabeled`."""
+
+    fitted_: Fitted
+    unlabeled: Any = None
+    kernel: Any
+    trainer: Any
+    init: Any
+    n_init: int
+    frozen: Any
+    max_iter: int
+    tol: float
+    warm_start: bool
+    random_state: Any
+    verbose: int
+
+    model_ = fitted_attribute("model", "The `MixtureModel`.")
+    history_ = fitted_attribute(
+        "history", "For each run, the objective at its start and after each iteration."
+    )
+    n_iter_ = fitted_attribute("n_iter", "The iterations of all those runs.")
+    converged_ = fitted_attribute("converged", "Whether training converged.")
+    n_kernels_ = fitted_attribute("n_kernels", "The M that was asked for, implied or chosen.")
+    n_parameters_ = fitted_attribute(
+        "n_parameters", "The free parameters, without masked, frozen and empty ones."
+    )
+
+    def options(self) -> Options:
+        """The options, checked, as the value that training takes."""
+        raise NotImplementedError
+
+    def _checked_options(
+        self,
+        n_kernels: Any,
+        constraint: Any,
+        class_prior: Any,
+        choose: Callable[[Options, Schema, Survey], Fitted],
+    ) -> Options:
+        check_number("n_init", self.n_init, 1, whole=True)
+        check_number("max_iter", self.max_iter, 1, whole=True)
+        check_number("tol", self.tol, 0)
+        setup.check_init(self.init)
+        constraint = resolve(Constraint, constraint)
+        if n_kernels is None:
+            n_kernels = constraint.implied_n_kernels() or getattr(self.init, "n_kernels", None)
+        else:
+            check_number("n_kernels", n_kernels, 1, whole=True)
+        return Options(
+            kernel=resolve(Kernel, self.kernel),
+            constraint=constraint,
+            trainer=resolve(Trainer, self.trainer),
+            n_kernels=n_kernels and int(n_kernels),
+            choose=choose,
+            class_prior=class_prior,
+            init=self.init,
+            n_init=self.n_init,
+            frozen=self.frozen,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            seed=int(check_random_state(self.random_state).randint(2**31)),
+        )
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, callback: Callback = None) -> Self:
+        """Train on X. If this raises, the estimator stays as it was.
+
+        Args:
+            X: (n, d), an array, data frame, memory map or Dask collection. NaN is a missing cell.
+            y: (n,), the labels. `Mixture` ignores them.
+            sample_weight: (n,). A weight of 2 is the same as the row given twice. Weights that are not
+                all whole numbers are shares, and are scaled to a mean of 1. Default: 1.
+            callback: Called with a `Progress` after each iteration. It may return True to stop.
+        """
+        last = self.fitted_ if self.warm_start and self.__sklearn_is_fitted__() else None
+        with hold_blas():
+            source, options = self._open_labelled(X, y, sample_weight, afresh=not last), self.options()
+            schema = Schema.discover(source, self.unlabeled, last and last.schema.classes)
+            schema = attrs.evolve(schema, columns=last.schema.columns) if last else schema
+            survey = schema.survey(source.rows(schema.batches))
+            if last:
+                options = options.replace(
+                    init=warm_start(last, survey), n_kernels=options.n_kernels or last.n_kernels
+                )
+            self.fitted_ = self._watch(callback).train(options, schema, survey, [])
+        return self
+
+    def resume(self, X: Any, y: Any = None, sample_weight: Any = None, *, callback: Callback = None) -> Self:
+        """Finish a stopped or checkpointed fit on the same data. The result is that of an unbroken fit."""
+        source, options, schema = (
+            self._open_labelled(X, y, sample_weight),
+            self.options(),
+            self.fitted_.schema,
+        )
+        if (at := self.fitted_.checkpoint) is None:
+            raise ValueError("This fit ran to its end, so there is nothing to resume. See warm_start.")
+        if at.parts != options.parts:
+            raise ValueError(f"The checkpoint was made with other parts: {at.parts}. Fit afresh.")
+        options = options.replace(seed=at.seed, init=at.init, n_kernels=at.n_kernels)
+        with hold_blas():
+            survey = schema.survey(source.rows(schema.batches))
+            self.fitted_ = self._watch(callback).train(options, schema, survey, at.marks)
+        return self
+
+    def _watch(self, callback: Callback) -> Watch:
+        return Watch(type(self).__name__ if self.verbose else None, callback, self.holding)
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
+        last = self.fitted_ if self.__sklearn_is_fitted__() else None
+        with hold_blas():
+            source, options = self._open_labelled(X, y, sample_weight, afresh=not last), self.options()
+            found = Schema.discover(
+                source, self.unlabeled, last.schema.classes if last and classes is None else classes
+            )
+            self.fitted_ = (
+                streams.go_on(options, last, source, found) if last else streams.begin(options, source, found)
+            )
+        return self
+
+    def score_samples(self, X: Any) -> Any:
+        """log p(x) for each row, (n,). Missing cells are integrated out."""
+        return self._predict(X, "log_density")
+
+    def impute(self, X: Any, y: Any = None) -> Any:
+        """X with each missing cell replaced by its conditional expectation, or its likeliest level.
+
+        A classifier uses the labels `y` (n,) where they are known. A data frame comes back as a data frame.
+        """
+        source, schema, predictor = self._open(X, y), self.fitted_.schema, self.fitted_.predictor
+
+        def fill(part: Partition) -> Array:
+            return predictor.impute(schema.matrix(part.X), None if part.y is None else schema.labels(part.y))
+
+        filled = source.map(fill, lambda: np.empty((0, len(schema.columns.names))))
+        if is_frame(source.template) and isinstance(filled, np.ndarray):
+            return schema.columns.fill(source.template, filled)
+        if schema.columns.levels:
+            raise ValueError(
+                "For a Dask data frame with categories, call X.map_partitions(estimator.impute)."
+            )
+        return filled
+
+    def _sample(self, n_samples: int, label: int | None, random_state: Any) -> tuple[Any, Array, Array]:
+        model, columns = self.model_, self.columns_
+        check_number("n_samples", n_samples, 1, whole=True)
+        X, classes, kernels = model.sample(
+            n_samples, label, self.random_state if random_state is None else random_state
+        )
+        return columns.decode(X) if columns.from_frame else X, classes, kernels
+
+    def bic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion; lower is better. A classifier given `y` scores p(x, k)."""
+        return criteria.totals(self._open(X, y, sample_weight), self.fitted_).bic(self.n_parameters_)
+
+    def aic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Akaike's information criterion; lower is better. A classifier given `y` scores p(x, k)."""
+        return 2 * (
+            criteria.totals(self._open(X, y, sample_weight), self.fitted_).loss + self.fitted_.n_parameters
+        )
+
+    def icl(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The integrated completed likelihood: BIC less 2 Σ log max_j P(j | row). Lower is better."""
+        return criteria.totals(self._open(X, y, sample_weight), self.fitted_, entropy=True).bic(
+            self.n_parameters_
+        )

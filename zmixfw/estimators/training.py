@@ -1,0 +1,120 @@
+"""Training: a function from options and surveyed rows to a fitted value."""
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from zmixfw.arrays import Array
+from zmixfw.constraints import Constraint
+from zmixfw.data.schema import Schema
+from zmixfw.engine import Fit, Member, Problem
+from zmixfw.engine.state import Journal
+from zmixfw.estimators import setup
+from zmixfw.estimators.fitted import Fitted, Seen
+from zmixfw.kernels import Kernel
+from zmixfw.model import MixtureModel
+from zmixfw.survey import Survey
+from zmixfw.trainers import Trainer
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Options:
+    """An estimator's options, checked, with instances in place of names and a seed drawn.
+
+    While `n_kernels` is None, `choose` settles it, and trains.
+    """
+
+    kernel: Kernel
+    constraint: Constraint
+    trainer: Trainer
+    n_kernels: int | None
+    choose: Callable[["Options", Schema, Survey], Fitted]
+    class_prior: Any
+    init: MixtureModel | str
+    n_init: int
+    frozen: Any
+    max_iter: int
+    tol: float
+    seed: int
+    journal: Journal | None = None
+
+    def replace(self, **changes: Any) -> "Options":
+        return attrs.evolve(self, **changes)
+
+    @property
+    def parts(self) -> list[str]:
+        return [type(part).__name__ for part in (self.kernel, self.constraint, self.trainer)]
+
+
+def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
+    if options.n_kernels is None:
+        return options.choose(options, schema, survey)
+    kernel = setup.bind(setup.kernel_for(options.kernel, schema.columns), survey, options.n_kernels)
+    init, constraint = options.init, options.constraint
+    if isinstance(init, MixtureModel):
+        init = setup.checked_start(init, kernel, survey, options.n_kernels)
+        constraint = constraint.resumed(init.z)
+    problem = Problem(
+        rows=survey.rows,
+        survey=survey,
+        kernel=kernel,
+        constraint=constraint,
+        n_kernels=options.n_kernels,
+        classes=schema.classes,
+        class_prior=setup.class_prior(options.class_prior, schema.classes, survey.totals),
+        init=init,
+        n_init=options.n_init,
+        frozen=setup.frozen_names(options.frozen, kernel),
+        max_iter=options.max_iter,
+        tol=options.tol,
+        seed=options.seed,
+        journal=options.journal,
+    )
+    fit = options.trainer.fit(problem)
+    return result(options, schema, problem, fit.members, [run.history for run in fit.runs])
+
+
+def result(
+    options: Options,
+    schema: Schema,
+    problem: Problem,
+    members: list[Member],
+    history: list[Array],
+    seen: Seen | None = None,
+) -> Fitted:
+    """The fitted value of a problem's trained mixtures. `seen` defaults to what its survey shows."""
+    seen = seen or Seen.of(problem.survey, setup.kernel_for(options.kernel, schema.columns))
+    model = Fit(members, []).model(problem)
+    return Fitted(
+        schema=schema,
+        seen=seen,
+        model=model,
+        members=members,
+        n_kernels=problem.n_kernels,
+        n_parameters=count_parameters(model, problem.frozen, seen.totals, options.class_prior is None),
+        frozen=problem.frozen,
+        history=history,
+        n_iter=sum(len(run) - 1 for run in history),
+    )
+
+
+def count_parameters(model: MixtureModel, frozen: frozenset[str], totals: Array, with_prior: bool) -> int:
+    """A weight that stands for less than a thousandth of a row is empty."""
+    negligible = 1e-3 / max(float(np.sum(totals)), 1e3)
+    return model.n_parameters(frozen, negligible) + with_prior * (model.n_classes - 1)
+
+
+def continuation(fitted: Fitted, member: Member, survey: Survey) -> Problem:
+    """The problem that one of a fitted value's mixtures was last trained on, with other rows."""
+    return Problem(
+        rows=survey.rows,
+        survey=survey,
+        kernel=fitted.model.kernel,
+        constraint=member.constraint,
+        n_kernels=len(member.r),
+        classes=fitted.schema.classes,
+        class_prior=fitted.model.class_prior,
+        frozen=fitted.frozen,
+    )

@@ -1,0 +1,1 @@
+"""Gaussian, Student-t and factor kernels, with their prior and their passes over the rows."""

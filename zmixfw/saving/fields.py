@@ -1,0 +1,276 @@
+"""Format 2, field by field. Each `write` gives what its `read` takes; docs/saving.md lists them."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from zmixfw.arrays import take
+from zmixfw.data.columns import Columns
+from zmixfw.data.schema import Schema, Weighing
+from zmixfw.engine import Member, Point, State
+from zmixfw.engine.state import Mark
+from zmixfw.estimators.classifier import MixtureClassifier
+from zmixfw.estimators.fitted import Checkpoint, Fitted, Seen
+from zmixfw.estimators.mixture import Mixture
+from zmixfw.estimators.tuned_classifier import MixtureClassifierCV
+from zmixfw.estimators.tuning.average import Tuned, Voter
+from zmixfw.estimators.tuning.ranks import Ranks
+from zmixfw.model import MixtureModel
+from zmixfw.saving.values import is_registered
+from zmixfw.survey import Finding
+
+Fields: TypeAlias = dict[str, Any]
+ESTIMATORS: dict[str, type[Any]] = {
+    "Mixture": Mixture,
+    "MixtureClassifier": MixtureClassifier,
+    "MixtureClassifierCV": MixtureClassifierCV,
+}
+
+
+def write_estimator(estimator: Any) -> Fields:
+    name = next(name for name, cls in ESTIMATORS.items() if cls is type(estimator))
+    fitted = getattr(estimator, "fitted_", None)
+    write: Callable[[Any], Fields] = _write_tuned if isinstance(fitted, Tuned) else _write_fitted
+    return {"name": name, "options": estimator.get_params(deep=False), "fitted": fitted and write(fitted)}
+
+
+def read_estimator(fields: Fields) -> Any:
+    estimator = ESTIMATORS[fields["name"]](**fields["options"])
+    read = _read_tuned if isinstance(estimator, MixtureClassifierCV) else _read_fitted
+    return estimator if fields["fitted"] is None else estimator.holding(read(fields["fitted"]))
+
+
+def write_model(model: MixtureModel) -> Fields:
+    return {
+        "kernel": model.kernel,
+        "params": model.params,
+        "weights": model.weights,
+        "class_prior": model.class_prior,
+        "z": model.z.astype(np.int8),
+        "parents": model.parents,
+    }
+
+
+def read_model(f: Fields) -> MixtureModel:
+    return MixtureModel(f["kernel"], f["params"], f["weights"], f["class_prior"], f["z"], f["parents"])
+
+
+def write_finding(finding: Finding) -> Fields:
+    return {
+        "step": finding.step,
+        "spikes": [[*item] for item in finding.spikes.items()],
+        "sentinels": [[*item] for item in finding.sentinels.items()],
+        "fences": [*finding.fences],
+        "wild": finding.wild,
+        "middle": finding.middle,
+    }
+
+
+def read_finding(f: Fields) -> Finding:
+    low, high = f["fences"]
+    return Finding(f["step"], dict(f["spikes"]), dict(f["sentinels"]), (low, high), f["wild"], f["middle"])
+
+
+def _write_data(schema: Schema, seen: Seen) -> Fields:
+    columns = schema.columns
+    return {
+        "names": list(columns.names),
+        "levels": [[place, list(levels)] for place, levels in columns.levels.items()],
+        "frame": columns.library if columns.from_frame else None,
+        "classes": schema.classes,
+        "unlabeled": schema.unlabeled,
+        "weights": list(schema.weighed),
+        "table": schema.table,
+        "totals": seen.totals,
+        "range": np.array([seen.low, seen.high]),
+        "plain_range": seen.plain_range,
+        "findings": [[*item] for item in seen.findings.items()],
+    }
+
+
+def _read_data(f: Fields) -> tuple[Schema, Seen]:
+    columns = Columns(f["names"], dict(f["levels"]), f["frame"] is not None, f["frame"] or "pandas")
+    _agree("features", len(columns.names), f["range"].shape[1], f["plain_range"].shape[1])
+    _agree("classes", len(f["classes"]), len(f["totals"]) - 1)
+    low, high = f["range"]
+    return (
+        Schema(columns, f["classes"], f["unlabeled"], Weighing(*f["weights"]), f["table"]),
+        Seen(f["totals"], low, high, f["plain_range"], dict(f["findings"])),
+    )
+
+
+def _write_fitted(fitted: Fitted) -> Fields:
+    return {
+        "data": _write_data(fitted.schema, fitted.seen),
+        "model": fitted.model,
+        "members": [_write_member(member) for member in fitted.members],
+        "n_kernels": fitted.n_kernels,
+        "n_parameters": fitted.n_parameters,
+        "frozen": sorted(fitted.frozen),
+        "history": list(fitted.history),
+        "n_iter": fitted.n_iter,
+        "bic_table": fitted.bic_table,
+        "checkpoint": fitted.checkpoint and _write_checkpoint(fitted.checkpoint),
+    }
+
+
+def _read_fitted(f: Fields) -> Fitted:
+    (schema, seen), model = _read_data(f["data"]), f["model"]
+    ends = np.cumsum([len(member["r"]) for member in f["members"]]).tolist()
+    _agree("classes", len(schema.classes), model.n_classes)
+    _agree("kernels", model.n_kernels, ends[-1])
+    try:
+        model.log_density(seen.low[None])
+    except ValueError:
+        raise ValueError(f"its parameters' shapes do not fit {len(seen.low)} features.") from None
+    spans = map(slice, [0, *ends], ends)
+    return Fitted(
+        schema=schema,
+        seen=seen,
+        model=model,
+        members=[
+            _read_member(own, model, span, len(ends)) for own, span in zip(f["members"], spans, strict=True)
+        ],
+        n_kernels=f["n_kernels"],
+        n_parameters=f["n_parameters"],
+        frozen=frozenset(f["frozen"]),
+        history=f["history"],
+        n_iter=f["n_iter"],
+        bic_table=f["bic_table"],
+        checkpoint=f["checkpoint"] and _read_checkpoint(f["checkpoint"]),
+    )
+
+
+def _write_member(member: Member) -> Fields:
+    state, trainer = member.state, member.objective and getattr(member.objective.assign, "__self__", None)
+    return {
+        "constraint": member.constraint,
+        "trainer": trainer if is_registered(trainer) else None,
+        "r": state.point.r,
+        "learned_r": None if np.array_equal(member.r, state.point.r) else member.r,
+        "objective": state.objective,
+        "statistics": state.statistics,
+        "counts": state.counts,
+        "labelled_counts": None
+        if np.array_equal(state.counts, state.labelled_counts)
+        else state.labelled_counts,
+        "converged": bool(member.converged),
+        "parents": member.parents,
+    }
+
+
+def _read_member(f: Fields, model: MixtureModel, kernels: slice, n_members: int) -> Member:
+    point = Point(take(model.params, kernels), model.weights[kernels] * n_members, f["r"])
+    learned_r = f["r"] if f["learned_r"] is None else f["learned_r"]
+    labelled = f["counts"] if f["labelled_counts"] is None else f["labelled_counts"]
+    _agree(
+        "kernels and classes",
+        *(own.shape for own in (point.weights, point.r, learned_r, f["counts"], labelled)),
+    )
+    state = State(point, f["objective"], f["statistics"], f["counts"], labelled)
+    return Member(
+        f["constraint"],
+        state,
+        learned_r,
+        f["converged"],
+        f["parents"],
+        f["trainer"] and f["trainer"].objective(),
+    )
+
+
+def _write_checkpoint(checkpoint: Checkpoint) -> Fields:
+    runs = [
+        {
+            "params": mark.point.params,
+            "weights": mark.point.weights,
+            "r": mark.point.r,
+            "history": np.array(mark.history),
+            "memory": mark.memory,
+            "slowness": mark.slowness,
+        }
+        for mark in checkpoint.marks
+    ]
+    return {
+        "seed": checkpoint.seed,
+        "init": checkpoint.init,
+        "n_kernels": checkpoint.n_kernels,
+        "parts": checkpoint.parts,
+        "runs": runs,
+    }
+
+
+def _read_checkpoint(f: Fields) -> Checkpoint:
+    marks = [
+        Mark(
+            Point(run["params"], run["weights"], run["r"]),
+            (*run["history"].tolist(),),
+            run["memory"],
+            run["slowness"],
+        )
+        for run in f["runs"]
+    ]
+    return Checkpoint(f["seed"], f["init"], f["n_kernels"], f["parts"], marks)
+
+
+def _write_tuned(tuned: Tuned) -> Fields:
+    return {
+        "data": _write_data(tuned.schema, tuned.seen),
+        "voters": [
+            {
+                "estimator": own.estimator,
+                "scale": own.scale,
+                "temperature": own.temperature,
+                "weight": own.weight,
+            }
+            for own in tuned.voters
+        ],
+        "ranks": [[*item] for item in tuned.ranks.knots.items()],
+        "temperature": tuned.temperature,
+        "class_prior": tuned.class_prior,
+        "trials": tuned.trials,
+        "error": tuned.error,
+        "brier": tuned.brier,
+    }
+
+
+def _read_tuned(f: Fields) -> Tuned:
+    schema, seen = _read_data(f["data"])
+    voters = [Voter(own["estimator"], own["scale"], own["temperature"], own["weight"]) for own in f["voters"]]
+    _agree(
+        "classes",
+        len(schema.classes),
+        len(f["class_prior"]),
+        *(len(own.estimator.classes_) for own in voters),
+    )
+    _agree("features", len(seen.low), *(own.estimator.n_features_in_ for own in voters))
+    return Tuned(
+        schema=schema,
+        seen=seen,
+        voters=voters,
+        ranks=Ranks(dict(f["ranks"]), seen.findings),
+        temperature=f["temperature"],
+        class_prior=f["class_prior"],
+        trials=f["trials"],
+        error=f["error"],
+        brier=f["brier"],
+    )
+
+
+def _agree(what: str, *sizes: Any) -> None:
+    if len(set(sizes)) > 1:
+        raise ValueError(
+            f"its shapes are inconsistent: the number of {what} is given as {sorted(set(sizes))}."
+        )
+
+
+WRITERS: dict[type, tuple[str, Callable[[Any], Fields]]] = {
+    **dict.fromkeys(ESTIMATORS.values(), ("estimator", write_estimator)),
+    MixtureModel: ("model", write_model),
+    Finding: ("finding", write_finding),
+}
+READERS: dict[str, Callable[[Fields], Any]] = {
+    "estimator": read_estimator,
+    "model": read_model,
+    "finding": read_finding,
+}
