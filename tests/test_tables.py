@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from zmixfw.cli import files
-from zmixfw.cli.features import for_prediction, for_training
-from zmixfw.cli.options import Layout, Roles
-from zmixfw.cli.table import read_table
 from zmixfw.data.columns import Columns
+from zmixfw.tables.limits import LIMITS
+from zmixfw.tables.memory import Memory
+from zmixfw.tables.options import Layout, Roles
+from zmixfw.tables.prediction import for_prediction
+from zmixfw.tables.reading import read_table
+from zmixfw.tables.training import for_training
 
 rng = np.random.default_rng(0)
 CLEAN = pd.DataFrame(
@@ -31,7 +33,7 @@ def read(tmp_path):
         content(path) if callable(content) else path.write_bytes(
             content.encode() if isinstance(content, str) else content
         )
-        return for_training(read_table(path, Layout(**layout), [label]), Roles(label, **roles or {}))
+        return for_training(read_table(path, Layout(**layout), [label]), Roles(label, **roles or {}))[0]
 
     return read
 
@@ -77,14 +79,12 @@ VARIANTS = {
         sep=" ", na_rep="NA", index_label=False
     ),
     "row numbers": with_column("n", range(1, 41)),
-    "row numbers with gaps": with_column("n", np.sort(rng.choice(999, 40, replace=False))),
-    "shuffled numbers": with_column("n", rng.permutation(40)),
-    "numbers within classes": with_column("n", np.arange(40) % 20),
+    "shuffled pandas index": CLEAN.set_axis(rng.permutation(999)[:40]).to_csv(),
+    "an index within classes": with_column("index", np.arange(40) % 20),
     "named identifiers": with_column("PatientID", rng.integers(9999, size=40)),
     "text identifiers": with_column("tag", [f"x{i}" for i in range(40)]),
     "dates": with_column("when", [f"0{i % 3 + 1}/02/2020" for i in range(40)]),
-    "dates as numbers": with_column("Visit date", rng.integers(40_000, 40_020, 40)),
-    "free text": with_column("remarks", ["seen at dusk", "shy"] * 20),
+    "free text": with_column("remarks", [f"seen {i} days after the first" for i in range(40)]),
     "parquet": CLEAN.set_axis(rng.permutation(40)).to_parquet,
     "xlsx": workbook,
 }
@@ -200,10 +200,10 @@ def test_several_sheets_need_a_choice(read):
     assert_clean(read(write, sheet="New"))
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS"])
+@pytest.mark.parametrize("limit", ["bytes", "cells", "rows", "columns"])
 @pytest.mark.parametrize("variant", ["clean", "parquet", "xlsx"])
 def test_the_size_limit(read, monkeypatch, limit, variant):
-    monkeypatch.setattr(files, limit, 100)
+    monkeypatch.setitem(LIMITS, limit, 3)
     with pytest.raises(ValueError, match="too large"):
         read(VARIANTS[variant])
 
@@ -214,5 +214,5 @@ def test_rows_to_predict_may_lack_the_label_or_the_header(tmp_path, rows, header
     columns = Columns(["width", "mass", "côté"], {2: ["left", "right"]}, from_frame=True)
     rows.to_csv(tmp_path / "new.csv", index=False, header=header)
     table = read_table(tmp_path / "new.csv", Layout(), columns.names)
-    found = for_prediction(table, columns, dict.fromkeys(columns.names, "") | {"kind": "label"}).X
+    found = for_prediction(table, columns, Memory(dict.fromkeys(columns.names, "") | {"kind": "label"})).X
     np.testing.assert_array_equal(columns.encode(found), columns.encode(rows.iloc[:, :3]))

@@ -11,7 +11,8 @@ import typer
 from typer import Argument, Option
 
 from zmixfw import __version__
-from zmixfw.cli.options import Layout, Recipe, Roles
+from zmixfw.cli.options import Recipe
+from zmixfw.tables.options import Layout, Roles
 from zmixfw.text import printable
 
 app = typer.Typer(
@@ -30,9 +31,11 @@ Delimiter = Annotated[str | None, Option(help="One character, 'tab' or 'space'."
 Decimal = Annotated[
     str | None, Option(help="The decimal mark, '.' or ','. The other one then groups thousands.")
 ]
-Encoding = Annotated[str, Option(help="For text with no byte-order mark, such as cp1252.")]
+Encoding = Annotated[
+    str | None, Option(help="For text that is not UTF-8 and has no byte-order mark, such as cp1252.")
+]
 Sheet = Annotated[str | None, Option(help="The sheet of an xlsx file.")]
-SkipRows = Annotated[int, Option(min=0, help="Lines to ignore at the top.")]
+SkipRows = Annotated[int | None, Option(min=0, help="Lines to ignore at the top.")]
 Missing = Annotated[
     list[str] | None, Option(metavar="WORD", help="Another mark of a missing cell. Repeatable.")
 ]
@@ -113,9 +116,9 @@ def fit(
     header: Header = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     sheet: Sheet = None,
-    skip_rows: SkipRows = 0,
+    skip_rows: SkipRows = None,
     missing: Missing = None,
     as_json: Json = False,
 ) -> None:
@@ -149,13 +152,15 @@ def predict(
     header: Header = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     sheet: Sheet = None,
-    skip_rows: SkipRows = 0,
+    skip_rows: SkipRows = None,
     missing: Missing = None,
     as_json: Json = False,
 ) -> None:
     """Write a CSV row for each row of a table, in order. Columns are matched by name.
+
+    The table is read as the model's was, unless an option says otherwise.
 
     \b
     Example:
@@ -189,9 +194,9 @@ def evaluate(
     header: Header = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     sheet: Sheet = None,
-    skip_rows: SkipRows = 0,
+    skip_rows: SkipRows = None,
     missing: Missing = None,
     as_json: Json = False,
 ) -> None:

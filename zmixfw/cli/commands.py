@@ -12,13 +12,17 @@ from tqdm import tqdm
 
 from zmixfw import MixtureClassifierCV, MixtureModel, list_parts, load, save
 from zmixfw.cli import output
-from zmixfw.cli.features import Features, for_prediction, for_training
-from zmixfw.cli.options import Layout, Recipe, Roles
+from zmixfw.cli.options import Recipe
 from zmixfw.cli.recipes import make_estimator, make_part
-from zmixfw.cli.table import read_table
 from zmixfw.diagnostics import sharing_summary
 from zmixfw.files import replacing
 from zmixfw.registry import get_registry
+from zmixfw.tables.features import Features
+from zmixfw.tables.memory import Memory
+from zmixfw.tables.options import Layout, Roles
+from zmixfw.tables.prediction import for_prediction
+from zmixfw.tables.reading import read_table
+from zmixfw.tables.training import for_training
 
 SCHEMES: dict[str, dict[str, Any]] = {
     "adaptive": {"constraint": "adaptive"},
@@ -43,22 +47,22 @@ def _load(path: Path) -> Any:
     return estimator
 
 
-def _training_set(path: Path, layout: Layout, roles: Roles, recipe: Recipe) -> tuple[Any, Features]:
+def _training_set(path: Path, layout: Layout, roles: Roles, recipe: Recipe) -> tuple[Any, Features, Memory]:
     estimator = make_estimator(recipe, labelled=roles.label is not None)
     if roles.label is not None and roles.unlabeled is not None:
         estimator.set_params(unlabeled=np.nan)
     named = [*filter(None, [roles.label]), *roles.drop, *roles.numeric, *roles.categorical]
-    return estimator, for_training(read_table(path, layout, named), roles)
+    return estimator, *for_training(read_table(path, layout, named), roles)
 
 
 def fit(path: Path, out: Path, layout: Layout, roles: Roles, recipe: Recipe, as_json: bool) -> None:
     _check_output(out, path)
-    estimator, features = _training_set(path, layout, roles, recipe)
+    estimator, features, memory = _training_set(path, layout, roles, recipe)
     used = output.report(features)
     output.note("Fitting…")
     estimator.set_params(verbose=int(sys.stderr.isatty())).fit(features.X, features.y).set_params(verbose=0)
     output.report_findings(estimator.findings_)
-    estimator.table_ = {"roles": features.roles, "missing": list(layout.missing)}
+    estimator.table_ = memory.to_plain()
     save(estimator, out)
     if as_json:
         print(output.as_json({**used, "out": str(out), "model": _description(estimator)}))
@@ -73,11 +77,10 @@ def predict(
     if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv"):
         raise ValueError(f"predict writes CSV, or JSON with --json. Give --out {out.with_suffix('.csv')}.")
     estimator = _load(model)
-    trained = getattr(estimator, "table_", {"roles": {}, "missing": []})
-    layout = layout._replace(missing=[*layout.missing, *trained["missing"]])
-    table = read_table(path, layout, estimator.columns_.names)
-    features = for_prediction(table, estimator.columns_, trained["roles"])
-    kept = {name: table.cells[name].tolist() for name in (table.find(column, "--keep") for column in keep)}
+    memory = Memory.from_plain(getattr(estimator, "table_", None))
+    table = read_table(path, layout, estimator.columns_.names, memory)
+    features = for_prediction(table, estimator.columns_, memory)
+    kept = {name: table.texts(name) for name in (table.find(column, "--keep") for column in keep)}
     used, predictions = output.report(features), estimator.predict(features.X).tolist()
     chances = estimator.predict_proba(features.X) if proba else np.empty((len(predictions), 0))
     outcomes = np.asarray(getattr(estimator, "classes_", range(chances.shape[1]))).tolist() if proba else []
@@ -105,7 +108,7 @@ def predict(
 def evaluate(
     path: Path, layout: Layout, roles: Roles, recipe: Recipe, folds: int, compare: bool, as_json: bool
 ) -> None:
-    estimator, features = _training_set(path, layout, roles, recipe)
+    estimator, features, _ = _training_set(path, layout, roles, recipe)
     X, y = features.X, features.y
     known = np.flatnonzero(y == y)
     classes, counts = np.unique(y[known], return_counts=True)

@@ -13,12 +13,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from zmixfw.cli.features import Features
-from zmixfw.cli.roles import CATEGORICAL, NUMERIC
 from zmixfw.findings import Finding
+from zmixfw.tables.features import Features
+from zmixfw.tables.roles import CATEGORICAL, LABEL, NUMERIC
 from zmixfw.text import printable, spreadsheet_text
 
 NAMES_SHOWN = 25
+UNUSABLE = ("dropped", "constant", "empty", "not in the model")
 
 
 def say(line: str) -> None:
@@ -70,13 +71,13 @@ def report(features: Features) -> dict[str, Any]:
     """Say which rows and columns were used, and return the same for JSON."""
     n_missing = int(np.sum(np.asarray(pd.isna(features.X))))
     note(f"Using {len(features.X)} rows, with {n_missing} missing cells.")
-    for role in dict.fromkeys(["label", NUMERIC, CATEGORICAL, *features.roles.values()]):
+    for role in dict.fromkeys([LABEL, NUMERIC, CATEGORICAL, *features.roles.values()]):
         if names := [name for name, own in features.roles.items() if own == role]:
-            heading = role.capitalize() if role in ("label", NUMERIC, CATEGORICAL) else f"Left out ({role})"
+            heading = role.capitalize() if role in (LABEL, NUMERIC, CATEGORICAL) else f"Left out ({role})"
             shown = names[:NAMES_SHOWN] if role == NUMERIC else names
             more = f" and {len(names) - len(shown)} more" if len(shown) < len(names) else ""
             note(f"  {heading}: {', '.join(shown)}{more}")
-    if {"identifier", "row number", "date", "free text"} & set(features.roles.values()):
+    if set(features.roles.values()) - {LABEL, NUMERIC, CATEGORICAL, *UNUSABLE}:
         note("  To use a column that was left out, give --numeric COLUMN or --categorical COLUMN.")
     for line in features.notes:
         note(f"  {line}")

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 
 MISSING = frozenset(["", "?", "na", "n/a", "#n/a", "nan", "null"])
+# Stands for a formula with no stored value. No file's text can hold the first character.
+UNCOMPUTED = "\0formula"
 
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 
@@ -20,6 +22,7 @@ NUMBER_LIKE = (
     + _EXPONENT
     + "[ \u00a0]?[%$€£¥)-]?"
 )
+_NUMBER_LIKE = re.compile(NUMBER_LIKE)
 QUANTITY = NUMBER_LIKE + " ?[a-zA-Zµ°/]{1,4}"
 _TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9.]+)?(?: ?[AaPp][Mm]|Z|[+-][0-9:]+)?"
 _DAY = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|[A-Za-z]{3,9})[-/. ](?:\d\d){1,2}"
@@ -27,11 +30,11 @@ DATE = rf"(?:(?:{_DAY})(?:[T ]{_TIME})?|{_TIME})"
 
 
 def is_number(cell: str) -> bool:
-    return re.fullmatch(NUMBER_LIKE, cell) is not None
+    return len(cell) < 400 and _NUMBER_LIKE.fullmatch(cell) is not None
 
 
 def is_missing(cell: str, extra: Sequence[str] = ()) -> bool:
-    return cell.casefold() in MISSING or cell in extra
+    return cell.casefold() in MISSING or cell in extra or cell == UNCOMPUTED
 
 
 def name_key(name: object) -> str:

@@ -1,10 +1,9 @@
 """Tell titles, a header and the first row of data apart."""
 
-from zmixfw.cli.cells import is_missing, is_number, name_key
-from zmixfw.cli.files import Row
-from zmixfw.cli.options import Layout
-
-ROWS_EXAMINED = 2000
+from zmixfw.tables.cells import is_missing, is_number, name_key
+from zmixfw.tables.grid import Row
+from zmixfw.tables.memory import Memory
+from zmixfw.tables.options import Layout
 
 
 def _filled(row: Row) -> int:
@@ -15,9 +14,21 @@ def _numbers(cells: list[str]) -> int:
     return sum(map(is_number, cells))
 
 
-def find_start(rows: list[Row], width: int, layout: Layout, expected: set[str]) -> tuple[int, bool]:
-    """Where the table begins below any titles, and whether it begins with names."""
-    fullest = max(_filled(row) for row in rows[:ROWS_EXAMINED] if len(row.cells) == width)
+def find_names(rows: list[Row], expected: set[str]) -> int | None:
+    """The first row that holds every expected name."""
+    return next((place for place, row in enumerate(rows) if expected <= set(map(name_key, row.cells))), None)
+
+
+def find_start(
+    top: list[Row], rest: list[Row], width: int, layout: Layout, expected: set[str], memory: Memory
+) -> tuple[int, bool]:
+    """Where in `top` the table begins, and whether it begins with names. `rest` samples the other rows."""
+    if memory.header and layout.header is not False and (named := find_names(top, expected)) is not None:
+        return named, True
+    rows = top + rest
+    # The fullest tenth may hold notes in the margin.
+    counts = sorted(_filled(row) for row in top if len(row.cells) == width)
+    fullest = counts[len(counts) * 9 // 10]
 
     def is_title(row: Row, below: Row) -> bool:
         if _numbers(row.cells) > _filled(row) / 2:
@@ -29,11 +40,15 @@ def find_start(rows: list[Row], width: int, layout: Layout, expected: set[str]) 
         )
         return misfits or _filled(row) <= fullest / 2
 
-    last = len(rows) - 1
+    last = len(top) - 1
     start = next((place for place in range(last) if not is_title(*rows[place : place + 2])), last)
     has_header = layout.header
     if has_header is None:
         has_header = _holds_names(rows[start], rows[start + 1 :], layout, expected)
+    if has_header is None and memory.header is not False:
+        raise ValueError(
+            f"may hold either names or data in row {rows[start].number}. Give --header or --no-header."
+        )
     if has_header:
         return start, True
     # With no header to mark the start, a sparse row may be data.
@@ -41,10 +56,10 @@ def find_start(rows: list[Row], width: int, layout: Layout, expected: set[str]) 
     return next(sparse, start), False
 
 
-def _holds_names(first: Row, body: list[Row], layout: Layout, expected: set[str]) -> bool:
+def _holds_names(first: Row, body: list[Row], layout: Layout, expected: set[str]) -> bool | None:
+    """None if the signs are mixed."""
     if not body:
         return not _numbers(first.cells) and bool(expected & set(map(name_key, first.cells)))
-    body = body[:: max(len(body) // ROWS_EXAMINED, 1)]
     signs = {"doubt"} if _counts_columns(first.cells) else set()
     for place, cell in enumerate(first.cells):
         column = (row.cells[place] for row in body if place < len(row.cells))
@@ -61,7 +76,7 @@ def _holds_names(first: Row, body: list[Row], layout: Layout, expected: set[str]
             signs.add("doubt")  # a value that never comes again, in a column that repeats itself
     if signs == {"data"} or signs - {"doubt"} == {"names"}:
         return "names" in signs
-    raise ValueError(f"may hold either names or data in row {first.number}. Give --header or --no-header.")
+    return None
 
 
 def _counts_columns(cells: list[str]) -> bool:

@@ -1,0 +1,15 @@
+"""What the estimators get from a table."""
+
+from typing import Any
+
+import attrs
+
+
+@attrs.frozen(eq=False)
+class Features:
+    """The rows to use, and for the report: each column's role or the reason to leave it out, and notes."""
+
+    X: Any
+    y: Any
+    roles: dict[str, str]
+    notes: list[str]

@@ -1,0 +1,105 @@
+"""From a table to the features that a model was trained on."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zmixfw.data.columns import Columns
+from zmixfw.tables.cells import name_key
+from zmixfw.tables.column import Kind, among
+from zmixfw.tables.features import Features
+from zmixfw.tables.memory import Memory
+from zmixfw.tables.numbers import read_numbers
+from zmixfw.tables.roles import CATEGORICAL, INDEX, LABEL, NUMERIC
+from zmixfw.tables.table import Table
+
+
+def for_prediction(table: Table, columns: Columns, memory: Memory) -> Features:
+    by_name = table.has_header and columns.from_frame
+    found = _by_name(table, columns) if by_name else _by_place(table, columns, memory.roles)
+    numeric = [name for place, name in enumerate(found) if place not in columns.levels]
+    numbers = read_numbers(table, numeric, "Mend it, or give --missing WORD.", memory)
+    notes, cells = [*table.notes, *numbers.notes], dict[str, Any](numbers.columns)
+    if _borrows_encoding(table, memory):
+        notes.append(f"Read with --encoding {memory.encoding}, as in training.")
+    for place, levels in columns.levels.items():
+        cells[found[place]] = _levels(table, found[place], levels, memory, notes)
+    X = pd.DataFrame({own: cells[name] for own, name in zip(columns.names, found, strict=True)}, copy=False)
+    roles = dict.fromkeys(table.names, "not in the model") | {
+        name: NUMERIC if name in numbers.columns else CATEGORICAL for name in found
+    }
+    return Features(X if columns.from_frame else X.to_numpy(), None, roles, notes)
+
+
+def _borrows_encoding(table: Table, memory: Memory) -> bool:
+    return bool(memory.encoding) and not table.layout.encoding and table.format not in ("parquet", "xlsx")
+
+
+def _number_key(text: str) -> Decimal | None:
+    """2, 2.0 and 2,0 are one level as different programs write it. 02 and 2.000 may be others."""
+    is_plain = re.fullmatch(r"-?(0|[1-9][0-9]{0,30})([.,]([0-9]{1,2}|[0-9]{4,30}))?", text)
+    return Decimal(text.replace(",", ".")) if is_plain else None
+
+
+def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, notes: list[str]) -> Any:
+    column, words = table.column(name), [*table.layout.missing, *memory.missing]
+    exact = {str(level): level for level in levels}
+    folded = {name_key(level): level for level in levels}
+    # Older models took another spelling of a number for a new level, and so does text that is typed as such.
+    is_loose = memory.format is not None and not (column.kind is Kind.TEXT and memory.format == "parquet")
+    by_value = {key: own for own in levels if is_loose and (key := _number_key(str(own))) is not None}
+    blank = column.marks(words)
+    # NA is a level of a model that learnt it from a typed column.
+    spelt = blank & among(column.texts, exact) & ~column.marks(words, usual=False)
+    if spelt.any():
+        is_level = column.kind is not Kind.UNTYPED or memory.format is not None
+        blank &= ~(spelt & is_level)
+        if column.kind is Kind.UNTYPED:
+            taken = "levels, as in training" if is_level else "missing, though the model has such levels"
+            notes.append(f"In {name!r}, {column.texts.filter(spelt).to_pylist()} count as {taken}.")
+
+    def level(text: str) -> Any:
+        own = exact.get(text, folded.get(name_key(text)))
+        return by_value.get(_number_key(text)) if own is None and by_value else own  # type: ignore[arg-type]
+
+    known = np.full(len(column.texts), None, dtype=object)
+    known[~blank] = [level(text) for text in column.texts.filter(~blank).to_pylist()]
+    if (is_new := (pd.isna(known) & ~column.gaps(words))[column.codes]).any():
+        foreign = (own for own in np.unique(column.codes[is_new]) if not column.texts[own].as_py().isascii())
+        if _borrows_encoding(table, memory) and (code := next(foreign, None)) is not None:
+            raise ValueError(
+                f"{table.cell(name, int((column.codes == code).argmax()))} is a new level, or else this table "
+                f"is not in {memory.encoding}, as the model's was. Give --encoding."
+            )
+        notes.append(
+            f"Column {name!r} has {is_new.sum()} cells with new levels, such as "
+            f"{column.text(int(is_new.argmax()))[:60]!r}. They count as missing."
+        )
+    return pd.Series(known[column.codes], dtype=object, copy=False)
+
+
+def _by_name(table: Table, columns: Columns) -> list[str]:
+    found = {name: table.match(name) for name in columns.names}
+    if absent := [name for name, own in found.items() if own is None]:
+        raise ValueError(f"{table.path} lacks the columns {absent[:10]}, which the model needs.")
+    return [own for own in found.values() if own is not None]
+
+
+def _by_place(table: Table, columns: Columns, trained_on: dict[str, str]) -> list[str]:
+    """The table must have the training table's columns, with or without the label, or just the model's."""
+    own = [name for name in table.names if name not in table.indexes]
+    layouts = (
+        [name for name, role in trained_on.items() if role != INDEX],
+        [name for name, role in trained_on.items() if role not in (INDEX, LABEL)],
+        list(columns.names),
+    )
+    for names in layouts:
+        if len(names) == len(own):
+            places = dict(zip(names, own, strict=True))
+            return [places[name] for name in columns.names]
+    widths = " or ".join(map(str, sorted({len(names) for names in layouts if names})))
+    raise ValueError(f"{table.path} has {len(own)} columns. To match them by place, it needs {widths}.")

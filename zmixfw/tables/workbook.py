@@ -1,0 +1,147 @@
+"""The parts of an xlsx file, as streams of XML elements.
+
+openpyxl pads rows and columns up to the farthest cell, builds whole trees, and in its streaming mode shows
+neither merged ranges nor formulas beside their values. So it serves only for dates and cell addresses.
+"""
+
+import io
+import posixpath
+import zipfile
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from xml.parsers import expat
+
+from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
+
+from zmixfw.tables import limits
+
+CHUNK = 2**19  # more than the longest cell that a spreadsheet allows
+MAX_DEPTH = 100
+MAX_ENTRIES = 500_000  # elements in a part that holds no cells
+
+# The parent's tag, the tag, the attributes and the text
+Element = tuple[str, str, dict[str, str], str]
+
+
+class Link(NamedTuple):
+    kind: str
+    part: str
+
+
+class Workbook:
+    def __init__(self, data: bytes) -> None:
+        self.archive, self.n_bytes, self.n_elements = zipfile.ZipFile(io.BytesIO(data)), 0, 0
+        self.measured: set[str] = set()
+        main = {link.kind: link.part for link in self._links("").values()}["officeDocument"]
+        links, self.epoch, self.recalculates = self._links(main), WINDOWS_EPOCH, False
+        self.sheets: dict[str, str] = {}
+        for _, tag, own, _ in self._entries(main):
+            if tag == "sheet":
+                link = links[next(value for key, value in own.items() if key.endswith(":id"))]
+                self.sheets |= {own["name"]: link.part} if link.kind == "worksheet" else {}
+            if own.get("date1904") in ("1", "true"):
+                self.epoch = MAC_EPOCH
+            self.recalculates |= own.get("fullCalcOnLoad") in ("1", "true")
+        parts = {link.kind: link.part for link in links.values()}
+        self.strings = self._strings(parts["sharedStrings"]) if "sharedStrings" in parts else []
+        self.date_styles = self._date_styles(parts["styles"]) if "styles" in parts else {}
+
+    def elements(self, part: str) -> Iterator[Element]:
+        """Each element, as it ends."""
+        self._measure(part)
+        done: list[Element] = []
+        path: list[tuple[str, dict[str, str]]] = [("", {})]
+        text: list[str] = []
+
+        def start(tag: str, attributes: dict[str, str]) -> None:
+            path.append((tag.rpartition(":")[2] if ":" in tag else tag, attributes))
+            text.clear()
+
+        def end(_: str) -> None:
+            tag, attributes = path.pop()
+            done.append((path[-1][0], tag, attributes, "".join(text)))
+            text.clear()
+
+        def refuse(*_: Any) -> None:
+            raise expat.ExpatError("it declares a document type")  # whose entities could expand
+
+        parser = expat.ParserCreate()
+        parser.buffer_text, parser.CharacterDataHandler = True, text.append
+        parser.StartElementHandler, parser.EndElementHandler = start, end
+        parser.StartDoctypeDeclHandler = refuse
+        with self.archive.open(part) as stream:
+            while chunk := stream.read(CHUNK // 8):
+                parser.Parse(chunk)
+                if len(path) > MAX_DEPTH:
+                    raise expat.ExpatError("its elements nest too deeply")
+                yield from done
+                done.clear()
+        parser.Parse(b"", True)
+        yield from done
+
+    def date(self, number: float, style: str) -> str:
+        try:
+            return str(from_excel(number, self.epoch, timedelta=self.date_styles[style]))
+        except (OverflowError, ValueError):
+            return "#VALUE!"
+
+    def _measure(self, part: str) -> None:
+        """Unpacking is far quicker than parsing, so a refusal comes early."""
+        if part in self.measured:
+            return
+        self.measured.add(part)
+        with self.archive.open(part) as stream:
+            while chunk := stream.read(CHUNK):
+                self.n_bytes += len(chunk)
+                self.n_elements += chunk.count(b"<") - chunk.count(b"</")
+                limits.check("bytes", self.n_bytes)
+                limits.check("XML elements", self.n_elements)
+                if len(chunk) == CHUNK and b"<" not in chunk:
+                    raise expat.ExpatError("it has a cell longer than a spreadsheet allows")
+
+    def _entries(self, part: str) -> Iterator[Element]:
+        for count, element in enumerate(self.elements(part)):
+            if count > MAX_ENTRIES:
+                raise expat.ExpatError(f"{part} has over {MAX_ENTRIES:,} entries")
+            yield element
+
+    def _links(self, part: str) -> dict[str, Link]:
+        folder, name = posixpath.split(part)
+        return {
+            own["Id"]: Link(
+                posixpath.basename(own["Type"]),
+                posixpath.normpath(posixpath.join(folder, own["Target"])).lstrip("/"),
+            )
+            for _, tag, own, _ in self._entries(posixpath.join(folder, "_rels", f"{name}.rels"))
+            if tag == "Relationship"
+        }
+
+    def _strings(self, part: str) -> list[str]:
+        strings, runs, size = [], [], 0
+        for parent, tag, _, text in self.elements(part):
+            if tag == "t" and parent != "rPh":  # not a guide to pronunciation
+                runs.append(text)
+                limits.check("bytes of unpacked text", size := size + text_size(text))
+            elif tag == "si":
+                strings.append("".join(runs).replace("x005F_", "").strip())
+                runs = []
+        return strings
+
+    def _date_styles(self, part: str) -> dict[str, bool]:
+        """The styles that show a number as a date or time, and whether it is a duration."""
+        formats, styles = {str(key): code for key, code in BUILTIN_FORMATS.items()}, []
+        for parent, tag, own, _ in self._entries(part):
+            if parent == "numFmts":
+                formats[own["numFmtId"]] = own["formatCode"][:255]
+            elif (parent, tag) == ("cellXfs", "xf"):
+                styles.append(own.get("numFmtId"))
+        dates = {
+            key: bool(is_timedelta_format(code)) for key, code in formats.items() if is_date_format(code)
+        }
+        return {str(place): dates[key] for place, key in enumerate(styles) if key in dates}
+
+
+def text_size(text: str) -> int:
+    """The most room that it takes."""
+    return len(text) * (1 if text.isascii() else 4)
