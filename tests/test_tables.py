@@ -1,5 +1,7 @@
 """Tables as people save them give the clean result, or a message that names the cause."""
 
+import csv
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,6 +129,7 @@ GROUPED = CLEAN.assign(mass=CLEAN["mass"].map("1,{:03.0f}".format, "ignore")).to
         (with_column("debt", [f"{i}.5-" for i in range(40)]), "kind", r"row 2, column 'debt'", None),
         (GROUPED, "kind", r"row 2, column 'mass'.*--decimal", {"decimal": "."}),
         ("mass;kind\n" + "365;a\n1.393;b\n" * 20, "kind", r"row 3.*'1.393'.*--decimal", {"decimal": ","}),
+        ("mass\tkind\n" + "365\ta\n1.393\tb\n" * 20, "kind", r"row 3.*--decimal", {"decimal": ","}),
         (CSV.encode("cp1252"), "kind", "line 1.*--encoding", {"encoding": "cp1252"}),
         ("oops,12,left,a\n" + BODY, "last", "--header or --no-header", {"header": True}),
         ("0,1,2,3\n" + BODY, "last", "--header or --no-header", {"header": True}),
@@ -180,6 +183,109 @@ def test_parquet_categories_stay_categories(read):
     assert_clean(
         read(CLEAN.assign(tag=pd.Categorical(range(40)), id=pd.Categorical(CLEAN["kind"])).to_parquet)
     )
+
+
+DOUBTS = {
+    "sorted amounts": ("income", np.sort(rng.choice(90_000, 40, replace=False)), "numeric"),
+    "falling amounts": ("debt", np.sort(rng.choice(999, 40, replace=False))[::-1], "numeric"),
+    "years": ("year", range(1980, 2020), "numeric"),
+    "ranks": ("n", rng.permutation(40), "numeric"),
+    "counts within classes": ("n", np.arange(40) % 20, "numeric"),
+    "long codes": ("patient", rng.integers(10**7, 10**8, 40), "numeric"),
+    "named as a code": ("key", rng.choice(9999, 40, replace=False), "numeric"),
+    "leading zeros": ("zip", [f"{i:05}" for i in rng.choice(9999, 40, replace=False)], "numeric"),
+    "an inner diameter": ("ID", rng.normal(size=40).round(2), "numeric"),
+    "dates as numbers": ("Visit date", rng.integers(40_000, 40_020, 40), "numeric"),
+    "comments": ("remarks", ["seen at dusk", "shy"] * 20, "categorical"),
+    "text that seldom repeats": ("town", [f"t{i % 30}" for i in range(40)], "categorical"),
+}
+
+
+@pytest.mark.parametrize("doubt", DOUBTS)
+def test_a_column_that_may_be_an_identifier_needs_an_answer(read, doubt):
+    name, values, role = DOUBTS[doubt]
+    content = with_column(name, values)
+    with pytest.raises(ValueError, match=f"--drop '?{name}'? or --{role} '?{name}"):
+        read(content)
+    assert_clean(read(content, roles={"drop": [name]}))
+    assert read(content, roles={role: [name]}).roles[name] == role
+
+
+def test_every_doubt_is_in_one_message(read):
+    with pytest.raises(ValueError, match=r"--drop year .* --drop rank "):
+        read(CLEAN.assign(year=range(1980, 2020), rank=rng.permutation(40)).to_csv(index=False))
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("key", rng.integers(12, size=40)),
+        ("key", ["C", "G"] * 20),
+        ("note", ["do", "re"] * 20),
+        ("NO", rng.normal(size=40)),
+        ("index", rng.normal(size=40)),
+        ("income", rng.integers(20_000, 90_000, 40)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_name_alone_does_not_drop_a_feature(read, name, values):
+    assert name in read(with_column(name, values)).X
+
+
+def summary(statistic, word, rows=CLEAN):
+    return f"{rows['width'].agg(statistic):.2f},{rows['mass'].agg(statistic):.2f},,{word}\n"
+
+
+HEAD, *LINES = CSV.splitlines(keepends=True)
+SUMMARIES = {
+    "total and average": CSV + summary("sum", "Total") + summary("mean", "Average"),
+    "average alone": CSV + summary("mean", "MEAN:"),
+    "another language": CSV + summary("mean", "Mittelwert") + summary("sum", "Summe"),
+    "many": CSV + "".join(summary(own, own) for own in ("count", "mean", "std", "min", "median", "max")),
+    "stale": CSV + "100,200,,Total\n",
+    "a word among numbers": CSV + f"Total,{CLEAN['mass'].sum()},,\n",
+    "at the top": HEAD + summary("sum", "Total") + BODY,
+    "subtotals": "".join(
+        [
+            *(HEAD, *LINES[:20], summary("sum", "a Total", CLEAN[:20])),
+            *(*LINES[20:], summary("sum", "b Total", CLEAN[20:]), summary("sum", "Grand Total")),
+        ]
+    ),
+}
+
+
+@pytest.mark.parametrize("variant", SUMMARIES)
+def test_summary_rows_are_skipped_and_reported(read, variant):
+    features = read(SUMMARIES[variant])
+    assert_clean(features)
+    assert "summaries" in features.notes[0]
+    assert len(read(SUMMARIES[variant], label=None, roles={"drop": ["kind"]}).X) == 40
+
+
+@pytest.mark.parametrize("word", ["average", "total"])
+def test_a_class_may_be_named_like_a_summary(read, word):
+    assert list(read(CSV.replace(",b\n", f",{word}\n")).y).count(word) == 20
+
+
+@pytest.mark.parametrize("delimiter", "\t,; ")
+@pytest.mark.parametrize("marks", [('"left', 'left"'), ('"', '"')])
+@pytest.mark.parametrize("distance", [1, 21])
+def test_lone_quotation_marks_do_not_swallow_rows(read, delimiter, marks, distance):
+    table = CLEAN.copy()
+    table.loc[[5, 5 + distance], "côté"] = marks
+    with pytest.raises(ValueError, match="quotation mark in row 7"):
+        read(table.to_csv(index=False, sep=delimiter, na_rep="NA", quoting=csv.QUOTE_NONE, quotechar="'"))
+
+
+@pytest.mark.parametrize("cell", ["two\nlines, with a comma", "x" * 300_000, "a, b " * 600_000], ids=len)
+def test_long_cells(read, cell):
+    assert_clean(read(with_column("story", [cell, *"y" * 39]), roles={"drop": ["story"]}))
+
+
+@pytest.mark.parametrize("row", ["," * 30_000, "ab," * 2_000_000], ids=len)
+def test_a_row_may_not_be_endless(read, row):
+    with pytest.raises(ValueError, match="20,000 columns"):
+        read(CSV + row)
 
 
 def test_a_guess_can_be_overruled(read):

@@ -28,6 +28,9 @@ _TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9.]+)?(?: ?[AaPp][Mm]|Z|[+-][0-9:]+)?"
 _DAY = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|[A-Za-z]{3,9})[-/. ](?:\d\d){1,2}"
 DATE = rf"(?:(?:{_DAY})(?:[T ]{_TIME})?|{_TIME})"
 
+TOTAL = r".*\b(sub)?totals?\b.*"
+SUMMARY = r"(grand |overall |sub-?)?(totals?|sum|averages?|avg|mean|median|std|st(d|andard)?\.? ?dev\w*)[.:]?"
+
 
 def is_number(cell: str) -> bool:
     return len(cell) < 400 and _NUMBER_LIKE.fullmatch(cell) is not None

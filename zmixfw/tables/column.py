@@ -51,6 +51,11 @@ class Column:
         return self._spelled.dictionary
 
     @property
+    def heads(self) -> Any:
+        """The texts' beginnings, which are enough to tell their kind."""
+        return pc.utf8_slice_codeunits(self.texts, 0, 400)
+
+    @property
     def codes(self) -> Array:
         return np.asarray(self._spelled.indices)
 
@@ -65,7 +70,7 @@ class Column:
     def marks(self, extra: Collection[str], usual: bool = True) -> Array:
         """Which texts mark a missing cell. The usual words are NA and the like."""
         given = among(self.texts, ["", *extra])
-        return given | among(pc.ascii_lower(self.texts), MISSING) if usual else given
+        return given | among(pc.ascii_lower(self.heads), MISSING) if usual else given
 
     def gaps(self, extra: Collection[str]) -> Array:
         """The same, in a feature. A typed column has nulls for its gaps, so there NA is a word."""

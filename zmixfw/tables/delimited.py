@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+import numpy as np
 import webencodings
 
 from zmixfw.tables import limits
@@ -34,12 +35,19 @@ def read_text(data: bytes, layout: Layout, expected: set[str], memory: Memory) -
     try:
         given = layout.delimiter and _given_delimiter(layout.delimiter)
         delimiter = given or _find_delimiter(lines, skip_rows, expected, memory)
-        # Counting is far quicker than parsing. A run of spaces is one delimiter, so there count the ends.
-        ends = [b" %d" % digit for digit in range(10)] if delimiter == " " else [delimiter.encode()]
-        limits.check("cells", sum(map(data.count, ends)))
+        limits.check("cells", _count_delimiters(data, delimiter))
         return pack(_rows(lines(), delimiter), delimiter, skip_rows)
     finally:
         csv.field_size_limit(old_limit)
+
+
+def _count_delimiters(data: bytes, delimiter: str) -> int:
+    """Counting is far quicker than parsing, so a refusal comes early."""
+    if delimiter != " ":
+        return data.count(delimiter.encode())
+    codes = np.frombuffer(data, np.uint8)
+    blanks = (codes[start : start + CHUNK] <= ord(" ") for start in range(0, len(data), CHUNK))
+    return sum(int(np.count_nonzero(blank[1:] & ~blank[:-1])) for blank in blanks)
 
 
 def _lines(data: bytes, encoding: str) -> Iterator[str]:
@@ -114,11 +122,11 @@ def _are_rows(first: str, last: str, delimiter: str, width: int) -> bool:
 
 
 def _top(lines: Iterator[str], delimiter: str, skip_rows: int) -> list[Row]:
-    rows, n_cells = [], 0
+    rows, size = [], 0
     try:
         for row in islice(_rows(lines, delimiter), skip_rows, skip_rows + 200):
             rows += [row] if any(row.cells) else []
-            if (n_cells := n_cells + len(row.cells)) > 200_000:
+            if (size := size + len(row.cells) + sum(map(len, row.cells))) > 2_000_000 and len(rows) > 3:
                 break
     except ValueError:
         rows += [Row(0, [])]  # if this is the delimiter, the full reading reports the fault

@@ -2,7 +2,7 @@
 
 LIMITS = {
     "bytes": 2**28,
-    "rows": 5 * 10**6,
+    "rows": 3 * 10**6,
     "columns": 20_000,
     "cells": 2 * 10**7,
     "characters in a row": 2**24,

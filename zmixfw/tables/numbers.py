@@ -15,8 +15,10 @@ from zmixfw.tables.memory import Memory
 from zmixfw.tables.table import Table
 
 OTHER = {".": ",", ",": "."}
+GROUPED = "|".join(number_pattern(mark, True) for mark in ".,")
 GAP = "[ '\u00a0\u202f]"
 EITHER = "[+-]?[1-9][0-9]{0,2}[%s][0-9]{3}"  # 1.234 or 1,234, whose mark may be of either kind
+MILLIONS = "[+-]?[1-9][0-9]{0,2}(?:[%s][0-9]{3}){2,}"
 
 
 class Notation(NamedTuple):
@@ -33,16 +35,19 @@ class Numbers(NamedTuple):
     notes: list[str]
 
 
-def read_numbers(table: Table, names: Sequence[str], advice: str, memory: Memory) -> Numbers:
+def read_numbers(table: Table, names: Sequence[str], advice: str, memory: Memory | None = None) -> Numbers:
     """The named columns as floats, under one notation. `advice` goes with a cell that is no number."""
+    is_new = memory is None or memory.format is not None  # older models never doubted hundreds
+    memory = memory or Memory()
     words, notes = [*table.layout.missing, *memory.missing], list[str]()
     written = {name: _written(table.column(name), words) for name in names}
     if table.layout.decimal:
         notation = Notation(table.layout.decimal, True)
     else:
-        notation = _find_notation(table, written, memory, notes)
+        notation = _find_notation(table, written, memory, is_new, notes)
     marks = parse(_tidied(pa.array(list(table.layout.missing), pa.string())), notation)
     missing = [*memory.missing_numbers, *marks[np.isfinite(marks)].tolist()]
+    stored_marks = parse(pa.array(words, pa.string()), Notation(".", False))
     columns = {}
     for name, texts in written.items():
         column = table.column(name)
@@ -52,14 +57,13 @@ def read_numbers(table: Table, names: Sequence[str], advice: str, memory: Memory
             bad |= np.isnan(values) & np.asarray(texts.is_valid())[column.codes]
         if bad.any():
             text = column.text(at := int(bad.argmax()))
-            has_mark = any(
-                mark in text and re.fullmatch(number_pattern(own, True), text)
-                for mark in ".,"
-                for own in ".,"
-            )
+            has_mark = re.search("[.,]", text) and re.fullmatch(GROUPED, text)
             remedy = "Give --decimal '.' or ','." if has_mark else advice
             raise ValueError(f"{table.cell(name, at)} is not a number like the rest. {remedy}")
-        columns[name] = np.where(np.isin(values, missing), np.nan, values) if missing else values
+        gaps = np.isin(values, missing)
+        if column.stored is not None:
+            gaps |= np.isin(column.stored, stored_marks)
+        columns[name] = np.where(gaps, np.nan, values) if gaps.any() else values
     return Numbers(columns, notation, missing, notes)
 
 
@@ -121,10 +125,12 @@ class _Evidence:
         column = table.peek(name)
         has = {mark: np.asarray(pc.match_substring(texts, mark)) for mark in ".,"}
         for mark in (mark for mark in ".," if has[mark].any()):
-            either = matches(texts, EITHER % mark)
+            either, counts = matches(texts, EITHER % mark), column.counts
             plain = matches(texts, number_pattern(mark, True)) & has[mark] & ~either
-            self.votes[mark] += int(column.counts[plain].sum())
-            self.grouped |= bool((plain & has[OTHER[mark]]).any())
+            millions = matches(texts, MILLIONS % mark)
+            self.votes[mark] += int(counts[plain].sum())
+            self.votes[OTHER[mark]] += int(counts[millions].sum())
+            self.grouped |= bool((plain & has[OTHER[mark]]).any() or millions.any())
             if either.any() and not plain.any():
                 self.hundreds |= bool(matches(texts, "[+-]?[1-9][0-9]{2}").any())
             if either.any() and mark not in self.doubts:
@@ -135,7 +141,9 @@ class _Evidence:
         return max(".,", key=self.votes.__getitem__) if any(self.votes.values()) else None
 
 
-def _find_notation(table: Table, written: dict[str, Any], memory: Memory, notes: list[str]) -> Notation:
+def _find_notation(
+    table: Table, written: dict[str, Any], memory: Memory, is_new: bool, notes: list[str]
+) -> Notation:
     seen = _Evidence(table, written)
     known, doubts, is_alike = memory.decimal, seen.doubts, table.format == memory.format
 
@@ -150,7 +158,8 @@ def _find_notation(table: Table, written: dict[str, Any], memory: Memory, notes:
     else:
         notation = Notation(seen.decimal or ("." if doubts else None), seen.grouped)
         # Semicolons usually go with decimal commas, and hundreds with thousands.
-        if "." in doubts and not seen.decimal and (table.format == ";" or seen.hundreds):
+        is_suspect = table.format == ";" or (seen.hundreds and is_new and table.format != ",")
+        if "." in doubts and not seen.decimal and is_suspect:
             raise doubtful(".")
     if known and notation.decimal not in (None, known):
         if doubts and (memory.grouped or not seen.decimal):

@@ -61,6 +61,8 @@ class _File:
             return self._column(self.fields[name])
         except FAULTS as error:
             raise ValueError(f"is damaged, or holds neither text nor numbers ({error}).") from None
+        finally:
+            pa.default_memory_pool().release_unused()
 
     def _column(self, field: Any) -> Column:
         kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type

@@ -20,7 +20,7 @@ from zmixfw.tables.table import Table
 
 def for_prediction(table: Table, columns: Columns, memory: Memory) -> Features:
     by_name = table.has_header and columns.from_frame
-    found = _by_name(table, columns) if by_name else _by_place(table, columns, memory.roles)
+    found = _by_name(table, columns, memory) if by_name else _by_place(table, columns, memory.roles)
     numeric = [name for place, name in enumerate(found) if place not in columns.levels]
     numbers = read_numbers(table, numeric, "Mend it, or give --missing WORD.", memory)
     notes, cells = [*table.notes, *numbers.notes], dict[str, Any](numbers.columns)
@@ -46,7 +46,7 @@ def _number_key(text: str) -> Decimal | None:
 
 
 def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, notes: list[str]) -> Any:
-    column, words = table.column(name), [*table.layout.missing, *memory.missing]
+    column, words = table.spelt_out(name), [*table.layout.missing, *memory.missing]
     exact = {str(level): level for level in levels}
     folded = {name_key(level): level for level in levels}
     # Older models took another spelling of a number for a new level, and so does text that is typed as such.
@@ -64,7 +64,8 @@ def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, note
 
     def level(text: str) -> Any:
         own = exact.get(text, folded.get(name_key(text)))
-        return by_value.get(_number_key(text)) if own is None and by_value else own  # type: ignore[arg-type]
+        key = _number_key(text) if own is None else None
+        return own if key is None else by_value.get(key)
 
     known = np.full(len(column.texts), None, dtype=object)
     known[~blank] = [level(text) for text in column.texts.filter(~blank).to_pylist()]
@@ -72,7 +73,7 @@ def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, note
         foreign = (own for own in np.unique(column.codes[is_new]) if not column.texts[own].as_py().isascii())
         if _borrows_encoding(table, memory) and (code := next(foreign, None)) is not None:
             raise ValueError(
-                f"{table.cell(name, int((column.codes == code).argmax()))} is a new level, or else this table "
+                f"{table.cell(name, int((column.codes == code).argmax()))} is a new level, or this table "
                 f"is not in {memory.encoding}, as the model's was. Give --encoding."
             )
         notes.append(
@@ -82,10 +83,11 @@ def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, note
     return pd.Series(known[column.codes], dtype=object, copy=False)
 
 
-def _by_name(table: Table, columns: Columns) -> list[str]:
+def _by_name(table: Table, columns: Columns, memory: Memory) -> list[str]:
     found = {name: table.match(name) for name in columns.names}
     if absent := [name for name, own in found.items() if own is None]:
-        raise ValueError(f"{table.path} lacks the columns {absent[:10]}, which the model needs.")
+        hint = f" If it is not in {memory.encoding}, give --encoding." * _borrows_encoding(table, memory)
+        raise ValueError(f"{table.path} lacks the columns {absent[:10]}, which the model needs.{hint}")
     return [own for own in found.values() if own is not None]
 
 

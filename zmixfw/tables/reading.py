@@ -53,6 +53,7 @@ def _read(path: Path, layout: Layout, expected: set[str], memory: Memory) -> Tab
         raise ValueError(NOT_A_TABLE)
     else:
         grid = read_text(data, layout, expected, memory)
+    del data
     return _table(path, grid, layout, expected, memory)
 
 
@@ -67,7 +68,7 @@ def _table(path: Path, grid: Grid, layout: Layout, expected: set[str], memory: M
     start, has_header = find_start(top, rest, width, known, expected, memory)
     if memory.skip_rows and layout.skip_rows is None and not has_header:
         raise ValueError(
-            f"has no header to show where it starts, and the model's table had --skip-rows {memory.skip_rows}. "
+            f"has no header to mark its start, and the model's table had --skip-rows {memory.skip_rows}. "
             "Give --skip-rows, with 0 if this one starts at the top."
         )
     if (first := start + has_header) == n_rows:
@@ -76,7 +77,6 @@ def _table(path: Path, grid: Grid, layout: Layout, expected: set[str], memory: M
     starts, ends = grid.starts[first:-1], grid.starts[first + 1 :]
     before = np.concatenate([[0], np.cumsum(filled, dtype=np.int32)], dtype=np.int32)
     is_ragged = (widths[first:] < width) | (before[ends] > before[np.minimum(starts + width, ends)])
-    used = [not is_ragged.any() and filled[starts + place].any() for place in range(width)]
     if is_ragged.any():
         at = first + is_ragged.argmax()
         raise ValueError(
@@ -86,6 +86,7 @@ def _table(path: Path, grid: Grid, layout: Layout, expected: set[str], memory: M
     for row, cells in grid.merged:
         if row >= grid.numbers[first]:
             raise ValueError(f"has the cells {cells} merged across columns. Unmerge or delete them.")
+    used = [filled[starts + place].any() for place in range(width)]
     header = _padded_header(top[start], grid, first, used) if has_header else [""] * width
     # Margins of empty columns are no part of the table, but a gap in the middle keeps its number.
     kept = [place for place in range(width) if header[place] or used[place]]

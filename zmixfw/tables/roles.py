@@ -80,10 +80,10 @@ def text_role(table: Table, name: str) -> str | Doubt:
     if column.kind is Kind.NUMBER:
         return NUMERIC
     counts = np.where(column.gaps(table.layout.missing), 0, column.counts)
-    n_cells, n_levels = counts.sum(), np.count_nonzero(counts)
+    heads, n_cells, n_levels = column.heads, counts.sum(), np.count_nonzero(counts)
 
     def holding(pattern: str) -> Array:
-        found: Array = counts[matches(column.texts, pattern) & (counts > 0)]
+        found: Array = counts[matches(heads, pattern) & (counts > 0)]
         return found
 
     if n_levels < 2:

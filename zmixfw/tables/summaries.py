@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from zmixfw.arrays import Array
+from zmixfw.tables.cells import SUMMARY, TOTAL
 from zmixfw.tables.column import Kind, matches
 from zmixfw.tables.numbers import rough_numbers
 from zmixfw.tables.table import Table
 
 MOST = 12  # at the foot
-TOTAL = r"(?i).*\b(sub)?totals?\b.*"
-# These name a summary even if its figures are stale, or formulas with no value. Max may be a person.
-SURE = r"(?i)((grand|overall|sub)[ -]?)?(totals?|sum|averages?|avg|mean|median|std|st(an)?d(ard)?\.? ?dev\w*)[.:]?"
-MAYBE = r"(?i)(min(imum)?|max(imum)?|count|n|sd|var(iance)?|[257][05]%)[.:]?"
+# Unlike SUMMARY, these words need the figures or their neighbours to bear them out. Max may be a person.
+MAYBE = r"(min(imum)?|max(imum)?|count|n|sd|var(iance)?|[257][05]%)[.:]?"
 Statistic = Callable[[Array], Any]
 STATISTICS: list[Statistic] = [
     *(np.sum, np.mean, np.median, np.min, np.max, len, np.std),
@@ -28,7 +27,7 @@ def without_summaries(table: Table, names: Sequence[str], label: str | None) -> 
     search, n_rows = _Search(table, names, label), len(table.rows)
     keep = np.ones(n_rows, dtype=bool)
     keep[search.totals()] = False
-    rows = np.flatnonzero(keep)
+    rows = np.arange(n_rows, dtype=np.int32)[keep]
     for size in range(min(MOST, len(rows) - 3), 0, -1):
         if search.are_summaries(rows[-size:], rows[:-size]):
             keep[rows[-size:]] = False
@@ -47,8 +46,8 @@ class _Search:
         self.n_rows = len(table.rows)
         # A summary is named in the label, or in one of the columns at either edge.
         edges = map(table.peek, dict.fromkeys([*names[:20], *names[-20:], *filter(None, [label])]))
-        self.worded = [column for column in edges if column.stored is None or column.kind is Kind.UNTYPED]
-        self.sure, self.maybe = self._named(SURE, 1), self._named(MAYBE, 1)
+        self.worded = [column for column in edges if column.kind not in (Kind.NUMBER, Kind.DATE)]
+        self.sure, self.maybe = self._named(SUMMARY, 1), self._named(MAYBE, 1)
         # A row with the label of other rows is data, unless it adds them up.
         self.is_odd = np.zeros(self.n_rows, dtype=bool)
         if self.label is not None:
@@ -59,42 +58,51 @@ class _Search:
         """The rows with such a word. One that many rows hold is a level, as "average" is of a rating."""
         rows = np.zeros(self.n_rows, dtype=bool)
         for column in self.worded:
-            if (found := matches(column.texts, pattern)).any():
+            if (found := matches(column.heads, f"(?i){pattern}")).any():
                 rows |= (found & (column.counts <= most))[column.codes]
         return rows
 
     def totals(self) -> list[int]:
         """Rows anywhere that are called totals, and add up the group above them or the whole table."""
         named = self._named(TOTAL, self.n_rows // 3)
-        places, others = np.flatnonzero(named), np.flatnonzero(~named)
+        places = np.flatnonzero(named).tolist()
         if not 0 < len(places) <= 2000:
             return []
-        starts = [0, *(places[:-1] + 1)]
+        starts = [0, *(row + 1 for row in places[:-1])]
         return [
             row
             for start, row in zip(starts, places, strict=True)
             if self._holds(row, np.arange(start, row), np.sum)
-            or (row in (places[0], places[-1]) and self._holds(row, others, np.sum))
+            or (row in (places[0], places[-1]) and self._holds(row, ~named, np.sum))
         ]
 
     def are_summaries(self, foot: Array, body: Array) -> bool:
-        def is_summary(row: int) -> bool:
-            if self.sure[row] or (self.maybe[row] and self.sure[foot].any()):
-                return True
-            if self.maybe[row] or self.is_odd[row]:
-                usable = STATISTICS if self.maybe[row] or len(foot) > 1 else STATISTICS[:2]
-                if any(self._holds(row, body, own, 1 if self.maybe[row] else 2) for own in usable):
-                    return True
+        @cache
+        def is_sure(row: int) -> bool:
             # In a column of few values, or of both signs, a sum could be chance.
-            return self._holds(row, body, np.sum) and any(
-                values[row] > 0 and (values > 0).sum() > 5 and not (values < 0).any()
-                for values in map(self.numbers, self.names)
+            return bool(self.sure[row]) or (
+                self._holds(row, body, np.sum)
+                and any(
+                    values[row] > 0 and (values > 0).sum() > 5 and not (values < 0).any()
+                    for values in map(self.numbers, self.names)
+                )
             )
+
+        def is_summary(row: int) -> bool:
+            if is_sure(row):
+                return True
+            has_company = any(map(is_sure, foot))
+            if self.maybe[row]:
+                return has_company or any(self._holds(row, body, own) for own in STATISTICS)
+            if self.is_odd[row] and has_company:
+                return any(self._holds(row, body, own, least=2) for own in STATISTICS)
+            is_suspect = self.is_odd[row] or (has_company and self.label is None)
+            return is_suspect and self._holds(row, body, np.mean, least=2)
 
         return all(map(is_summary, foot[::-1]))
 
     def _holds(self, row: int, body: Array, statistic: Statistic, least: int = 1) -> bool:
-        """Whether each number in the row, and at least `least`, is that statistic of the body, to rounding."""
+        """Whether the row has `least` numbers or more, each that statistic of the body, to rounding."""
         n_found = 0
         for values in map(self.numbers, self.names):
             if np.isfinite(value := values[row]):

@@ -6,12 +6,16 @@ from functools import cached_property
 from pathlib import Path
 
 import attrs
+import numpy as np
+import pyarrow.compute as pc
 
 from zmixfw.arrays import Array
 from zmixfw.tables import limits
 from zmixfw.tables.cells import UNCOMPUTED, name_key
 from zmixfw.tables.column import Column, among
 from zmixfw.tables.options import Layout
+
+SHORT = 40  # bytes of a cell that the limit on cells already allows for
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -29,6 +33,7 @@ class Table:
     unnamed: frozenset[str] = frozenset()  # those that the header leaves blank
     notes: Sequence[str] = ()
     _columns: dict[str, Column] = attrs.field(factory=dict, init=False)
+    _sizes: dict[str, int] = attrs.field(factory=dict, init=False)
 
     def peek(self, name: str) -> Column:
         """A column that may still hold formulas with no value."""
@@ -55,16 +60,20 @@ class Table:
     def cell(self, name: str, at: int) -> str:
         return f"{self.place(name, at)}: {self.peek(name).text(at)[:60]!r}"
 
-    def texts(self, name: str) -> list[str]:
-        """A column to copy to the output, where each repeat of a text takes room."""
+    def spelt_out(self, name: str) -> Column:
+        """A column that will be handled cell by cell, so that each repeat of a long text counts."""
         column = self.column(name)
-        levels = column.texts.to_pylist()
+        excess = np.maximum(np.asarray(pc.binary_length(column.texts)) - SHORT, 0)
+        self._sizes[name] = int(excess @ column.counts)
         try:
-            size = sum(len(level) * int(count) for level, count in zip(levels, column.counts, strict=True))
-            limits.check("bytes of unpacked text", size)
+            limits.check("bytes of unpacked text", sum(self._sizes.values()))
         except ValueError as error:
             raise ValueError(f"{self.path}, column {name!r} {error}") from None
-        return [levels[code] for code in column.codes]
+        return column
+
+    def texts(self, name: str) -> list[str]:
+        column = self.spelt_out(name)
+        return list(column.objects(np.zeros(len(column.texts), dtype=bool)))
 
     def filter(self, keep: Array, note: str) -> "Table":
         return attrs.evolve(

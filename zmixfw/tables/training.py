@@ -38,7 +38,7 @@ def for_training(table: Table, wishes: Roles) -> tuple[Features, Memory]:
         name: given.get(name) or text_role(table, name) for name in table.names
     }
     advice = "Mend it, or give --missing WORD, --categorical COLUMN or --drop COLUMN."
-    numbers = read_numbers(table, [name for name in guesses if guesses[name] == NUMERIC], advice, Memory())
+    numbers = read_numbers(table, [name for name in guesses if guesses[name] == NUMERIC], advice)
     guesses |= {
         name: number_role(table, name, own) for name, own in numbers.columns.items() if name not in given
     }
@@ -75,14 +75,14 @@ def for_training(table: Table, wishes: Roles) -> tuple[Features, Memory]:
 
 
 def _levels(table: Table, name: str, notes: list[str]) -> Any:
-    column = table.column(name)
+    column = table.spelt_out(name)
     cells = pd.Series(column.objects(column.gaps(table.layout.missing)), dtype=object, copy=False)
     notes += _spelling_notes(name, cells.dropna().unique()[: MAX_LEVELS + 1])
     return cells
 
 
 def _labels(table: Table, name: str, unlabeled: str | None, notes: list[str]) -> Any:
-    column = table.column(name)
+    column = table.spelt_out(name)
     # --missing 0 is meant for the features. --missing NA can only be meant for the labels.
     gaps = [word for word in table.layout.missing if word.casefold() in MISSING]
     blank = column.marks([unlabeled or "", *gaps], usual=False) | (column.counts == 0)

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from xml.parsers import expat
 
-from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
-from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
+from openpyxl import styles, utils
 
 from zmixfw.tables import limits
 
 CHUNK = 2**19  # more than the longest cell that a spreadsheet allows
 MAX_DEPTH = 100
+MAX_NAMES = 5000  # of tags and attributes
 MAX_ENTRIES = 500_000  # elements in a part that holds no cells
 
 # The parent's tag, the tag, the attributes and the text
@@ -34,14 +34,14 @@ class Workbook:
         self.archive, self.n_bytes, self.n_elements = zipfile.ZipFile(io.BytesIO(data)), 0, 0
         self.measured: set[str] = set()
         main = {link.kind: link.part for link in self._links("").values()}["officeDocument"]
-        links, self.epoch, self.recalculates = self._links(main), WINDOWS_EPOCH, False
+        links, self.epoch, self.recalculates = self._links(main), utils.datetime.WINDOWS_EPOCH, False
         self.sheets: dict[str, str] = {}
         for _, tag, own, _ in self._entries(main):
             if tag == "sheet":
                 link = links[next(value for key, value in own.items() if key.endswith(":id"))]
                 self.sheets |= {own["name"]: link.part} if link.kind == "worksheet" else {}
             if own.get("date1904") in ("1", "true"):
-                self.epoch = MAC_EPOCH
+                self.epoch = utils.datetime.MAC_EPOCH
             self.recalculates |= own.get("fullCalcOnLoad") in ("1", "true")
         parts = {link.kind: link.part for link in links.values()}
         self.strings = self._strings(parts["sharedStrings"]) if "sharedStrings" in parts else []
@@ -66,15 +66,16 @@ class Workbook:
         def refuse(*_: Any) -> None:
             raise expat.ExpatError("it declares a document type")  # whose entities could expand
 
-        parser = expat.ParserCreate()
+        names: dict[str, str] = {}
+        parser = expat.ParserCreate(intern=names)
         parser.buffer_text, parser.CharacterDataHandler = True, text.append
         parser.StartElementHandler, parser.EndElementHandler = start, end
         parser.StartDoctypeDeclHandler = refuse
         with self.archive.open(part) as stream:
             while chunk := stream.read(CHUNK // 8):
                 parser.Parse(chunk)
-                if len(path) > MAX_DEPTH:
-                    raise expat.ExpatError("its elements nest too deeply")
+                if len(path) > MAX_DEPTH or len(names) > MAX_NAMES:
+                    raise expat.ExpatError("its XML is not that of a spreadsheet")
                 yield from done
                 done.clear()
         parser.Parse(b"", True)
@@ -82,7 +83,7 @@ class Workbook:
 
     def date(self, number: float, style: str) -> str:
         try:
-            return str(from_excel(number, self.epoch, timedelta=self.date_styles[style]))
+            return str(utils.datetime.from_excel(number, self.epoch, timedelta=self.date_styles[style]))
         except (OverflowError, ValueError):
             return "#VALUE!"
 
@@ -94,7 +95,7 @@ class Workbook:
         with self.archive.open(part) as stream:
             while chunk := stream.read(CHUNK):
                 self.n_bytes += len(chunk)
-                self.n_elements += chunk.count(b"<") - chunk.count(b"</")
+                self.n_elements += max(chunk.count(b"<") - chunk.count(b"</"), chunk.count(b"=") // 3)
                 limits.check("bytes", self.n_bytes)
                 limits.check("XML elements", self.n_elements)
                 if len(chunk) == CHUNK and b"<" not in chunk:
@@ -130,16 +131,18 @@ class Workbook:
 
     def _date_styles(self, part: str) -> dict[str, bool]:
         """The styles that show a number as a date or time, and whether it is a duration."""
-        formats, styles = {str(key): code for key, code in BUILTIN_FORMATS.items()}, []
+        formats, keys = {str(key): code for key, code in styles.numbers.BUILTIN_FORMATS.items()}, []
         for parent, tag, own, _ in self._entries(part):
             if parent == "numFmts":
                 formats[own["numFmtId"]] = own["formatCode"][:255]
             elif (parent, tag) == ("cellXfs", "xf"):
-                styles.append(own.get("numFmtId"))
+                keys.append(own.get("numFmtId"))
         dates = {
-            key: bool(is_timedelta_format(code)) for key, code in formats.items() if is_date_format(code)
+            key: bool(styles.numbers.is_timedelta_format(code))
+            for key, code in formats.items()
+            if styles.numbers.is_date_format(code)
         }
-        return {str(place): dates[key] for place, key in enumerate(styles) if key in dates}
+        return {str(place): dates[key] for place, key in enumerate(keys) if key in dates}
 
 
 def text_size(text: str) -> int:

@@ -1,26 +1,26 @@
 """Read a worksheet. Only cells that hold something are kept, however far apart they lie."""
 
 import math
+import re
 import zipfile
 import zlib
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from xml.parsers.expat import ExpatError
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from openpyxl.utils import column_index_from_string, get_column_letter, range_boundaries
-from openpyxl.utils.datetime import from_ISO8601
+from openpyxl import utils
 
 from zmixfw.arrays import Array
 from zmixfw.tables import limits
-from zmixfw.tables.cells import UNCOMPUTED
+from zmixfw.tables.cells import SUMMARY, TOTAL, UNCOMPUTED
 from zmixfw.tables.grid import BATCH, Grid
 from zmixfw.tables.memory import Memory
 from zmixfw.tables.options import Layout
-from zmixfw.tables.workbook import Workbook, text_size
+from zmixfw.tables.workbook import MAX_ENTRIES, Workbook, text_size
 
 LAST_ROW = 2**20
 WIDEST_GAP = 20  # empty columns; with no header, those in a narrower gap keep their numbers
@@ -33,17 +33,21 @@ FAULTS = (
 def read_xlsx(data: bytes, layout: Layout, memory: Memory) -> Grid:
     try:
         book = Workbook(data)
-        filled = [name for name in book.sheets if any(_Sheet(book, name).cells())]
-        wanted = layout.sheet or (memory.sheet if len(filled) > 1 else None)
-        chosen = [name for name in filled if wanted is None or name.casefold() == wanted.casefold()]
-        if len(chosen) == 1:
-            notes = [f"Read the sheet {chosen[0]!r}, as in training."] if wanted != layout.sheet else []
-            return _Sheet(book, chosen[0]).grid(layout.skip_rows or 0, notes)
+        wanted = layout.sheet or memory.sheet or ""
+        named = [name for name in book.sheets if name.casefold() == wanted.casefold()]
+        filled = _filled(book, named) or _filled(book, book.sheets)
+        if len(filled) == 1 and (filled == named or not layout.sheet):
+            notes = [f"Read the sheet {filled[0]!r}."] if memory.sheet and not layout.sheet else []
+            return _Sheet(book, filled[0]).grid(layout.skip_rows or 0, notes)
     except limits.TooLarge:
         raise
     except FAULTS as error:
         raise ValueError(f"is damaged or cut short, or is not an xlsx workbook ({error}).") from None
     raise ValueError(f"has data in the sheets {filled}. Choose one with --sheet." if filled else "is empty.")
+
+
+def _filled(book: Workbook, names: Iterable[str]) -> list[str]:
+    return [name for name in names if any(_Sheet(book, name).cells())]
 
 
 class _Sheet:
@@ -58,22 +62,26 @@ class _Sheet:
         # A cell need not give its address, and its row's number is known only when the row ends.
         waiting: list[tuple[int, str, float, bool]] = []
         runs: list[str] = []
-        size = 0
+        size = inline = 0
         for parent, tag, own, text in self.book.elements(self.part):
             if tag == "v" and parent == "c":
                 value = text
             elif tag == "c" and parent == "row":
-                column = column_index_from_string(own["r"].rstrip("0123456789")) if "r" in own else column + 1
+                column = (
+                    utils.column_index_from_string(own["r"].rstrip("0123456789"))
+                    if "r" in own
+                    else column + 1
+                )
                 if value or runs or is_formula:
                     shown, number = self._value(own, "".join(runs) if runs else value, is_formula)
                     if shown:
                         waiting.append((column, shown, number, is_formula))
                         limits.check("bytes of unpacked text", size := size + text_size(shown))
                         limits.check("columns", len(waiting))
-                value, runs, is_formula = None, [], False
+                value, runs, inline, is_formula = None, [], 0, False
             elif tag == "t" and parent != "rPh":
                 runs.append(text)
-                limits.check("characters in a row", len(runs) * len(text))
+                limits.check("characters in a row", inline := inline + text_size(text))
             elif tag == "f" and parent == "c":
                 is_formula = True
             elif tag == "row" and parent == "sheetData":
@@ -84,7 +92,9 @@ class _Sheet:
                     yield row, *cell
                 waiting = []
             elif tag == "mergeCell":
-                left, top, right, bottom = range_boundaries(own["ref"])
+                if len(self.merges) > 4 * MAX_ENTRIES:
+                    raise ValueError(f"it has over {MAX_ENTRIES:,} merged ranges")
+                left, top, right, bottom = utils.range_boundaries(own["ref"])
                 self.merges.extend([left or 1, top or 1, right or 2**14, min(bottom or LAST_ROW, LAST_ROW)])
 
     def _value(self, cell: dict[str, str], value: str | None, is_formula: bool) -> tuple[str, float]:
@@ -101,7 +111,7 @@ class _Sheet:
             return self.book.strings[int(value)], math.nan
         if kind == "b":
             return str(value in ("1", "true")), math.nan
-        return str(from_ISO8601(value)) if kind == "d" else value.strip(), math.nan
+        return str(utils.datetime.from_ISO8601(value)) if kind == "d" else value.strip(), math.nan
 
     def _read(self, skip_rows: int) -> tuple[Array, Array, Any, Array]:
         """The cells' rows and columns, and their texts and numbers, which end with an empty cell."""
@@ -136,25 +146,35 @@ class _Sheet:
         empty = len(rows)
         source = np.full((len(numbers), width), empty, dtype=np.int32)
         source[numbers.searchsorted(rows), places[letters.searchsorted(columns)]] = np.arange(empty)
-        across = self._fill_merged(source, numbers, dict(zip(letters.tolist(), places, strict=True)), empty)
-        cells = source.ravel()
+        headings, across = np.zeros(len(numbers), dtype=bool), []
+        is_alone = (source != empty).sum(axis=1) == 1
+        for first, end, column, is_wide, bounds in self._merged(numbers, letters):
+            merged = source[first:end, places[column]]
+            merged[:] = merged[0]  # a label beside several rows is each one's label
+            if not is_wide or merged[0] == empty:
+                continue
+            if is_alone[first]:
+                headings[first] = True
+            elif not re.fullmatch(f"(?i){TOTAL}|{SUMMARY}", texts[merged[0]].as_py()[:100]):
+                across.append((int(numbers[first]), _address(*bounds)))
+        after_gaps = numbers[1:][np.diff(numbers) > 1]
+        if headings.any():
+            notes = [*notes, f"Skipped {headings.sum()} merged headings, from row {numbers[headings][0]}."]
+        numbers, cells = numbers[~headings], source[~headings].ravel()
         limits.check("bytes of unpacked text", int(np.asarray(pc.binary_length(texts))[cells].sum()))
-        starts, after_gaps = np.arange(len(numbers) + 1) * width, numbers[1:][np.diff(numbers) > 1]
+        starts = np.arange(len(numbers) + 1) * width
         return Grid("xlsx", numbers, starts, texts.take(cells), after_gaps, stored[cells], across, notes)
 
-    def _fill_merged(
-        self, source: Array, numbers: Array, places: dict[int, int], empty: int
-    ) -> list[tuple[int, str]]:
-        """Give a merged cell's value to the rows beside it, and list the ranges that also span columns."""
+    def _merged(self, numbers: Array, letters: Array) -> Iterator[tuple[int, int, int, bool, Array]]:
+        """Among the rows and columns that hold cells: each range's rows, its column, and if it has more."""
         ranges = np.asarray(self.merges).reshape(-1, 4)
         firsts, ends = numbers.searchsorted(ranges[:, 1]), numbers.searchsorted(ranges[:, 3], "right")
+        lefts, rights = letters.searchsorted(ranges[:, 0]), letters.searchsorted(ranges[:, 2], "right")
         limits.check("cells", int((ends - firsts).sum()))
-        across, letters = [], np.array(list(places))
-        spans = letters.searchsorted(ranges[:, 2], "right") - letters.searchsorted(ranges[:, 0]) > 1
-        for (left, top, right, bottom), first, end, is_wide in zip(ranges, firsts, ends, spans, strict=True):
-            if first < end and numbers[first] == top and left in places:
-                cells = source[first:end, places[left]]
-                cells[:] = cells[0]
-                if is_wide and cells[0] != empty and len(across) < BATCH:
-                    across.append((top, f"{get_column_letter(left)}{top}:{get_column_letter(right)}{bottom}"))
-        return across
+        has_value = np.isin(ranges[:, 1], numbers) & np.isin(ranges[:, 0], letters) & (firsts < ends)
+        for at in np.flatnonzero(has_value):
+            yield firsts[at], ends[at], lefts[at], rights[at] - lefts[at] > 1, ranges[at]
+
+
+def _address(left: int, top: int, right: int, bottom: int) -> str:
+    return f"{utils.get_column_letter(left)}{top}:{utils.get_column_letter(right)}{bottom}"
