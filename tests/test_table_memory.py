@@ -113,6 +113,12 @@ def test_missing_words(fit, new):
     assert first(fit(POINTS, missing=["-999", "gone"])(new)) == [None, 1]
 
 
+def test_a_total_gets_a_prediction_and_a_note(fit):
+    found = fit(POINTS)(POINTS + "33.75,Total\n")
+    assert len(found.X) == 11
+    assert "row 12" in found.notes[0]
+
+
 def test_the_encoding(fit):
     text = "x,y\n" + "été,a\nhiver,b\n" * 5
     predict = fit(text.encode("cp1252"), encoding="cp1252", header=True)

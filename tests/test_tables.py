@@ -137,7 +137,12 @@ GROUPED = CLEAN.assign(mass=CLEAN["mass"].map("1,{:03.0f}".format, "ignore")).to
         (CSV + "1.5,2\n", "kind", "2 cells in row 42", None),
         (CSV.replace("4.87,", '"4.87,'), "kind", "quotation mark in row 3", None),
         (CSV.replace("mass", "width"), "kind", "more than one column named 'width'", None),
-        ("% iris\n@RELATION iris\n@DATA\n1,2\n", "last", "ARFF", None),
+        (
+            f"% a\n@RELATION a\n@DATA\n{BODY}%\n",
+            "last",
+            "ARFF.*--skip-rows 3",
+            {"skip_rows": 3, "header": False},
+        ),
         ("\n \n", "kind", "is empty", None),
         ("width,kind\n", "kind", "no rows", None),
         (b"PK\x03\x04 cut short", "kind", "damaged", None),
@@ -175,6 +180,13 @@ def test_a_missing_mark_is_a_label_unless_it_is_named(read):
     content = CSV + "5.5,20,left,NA\n5.5,20,left,0\n"
     assert "['NA'] count as classes" in read(content).notes[0]
     assert set(read(content, missing=["NA", "0"]).y) == {"a", "b", "0"}
+
+
+def test_labels_that_look_alike(read):
+    assert set(read(CSV.replace(",a\n", ",é\n", 5).replace(",a\n", ",e\u0301\n")).y) == {"é", "b"}
+    for typo in ("A", "a.", "\uff41"):
+        assert "look alike" in read(CSV.replace(",a\n", f",{typo}\n", 2)).notes[0]
+    assert "one row each" in read(CSV.replace(",a\n", ",aa\n", 1)).notes[0]
 
 
 def test_parquet_categories_stay_categories(read):

@@ -1,6 +1,7 @@
 """What the text in a cell means."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 MISSING = frozenset(["", "?", "na", "n/a", "#n/a", "nan", "null"])
@@ -41,5 +42,5 @@ def is_missing(cell: str, extra: Sequence[str] = ()) -> bool:
 
 
 def name_key(name: object) -> str:
-    """Column names match whatever their letter case and spacing."""
-    return " ".join(str(name).split()).casefold()
+    """Column names match whatever their letter case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()

@@ -1,5 +1,6 @@
 """A column's cells, with the types that the file gave them."""
 
+import unicodedata
 from collections.abc import Callable, Collection
 from enum import Enum, auto
 from functools import cached_property
@@ -82,6 +83,14 @@ class Column:
         levels[blank] = np.nan
         cells: Array = levels[self.codes]
         return cells
+
+    def unified(self) -> "Column":
+        """With one spelling, the first, for texts that Unicode calls the same, such as the two forms of é."""
+        first: dict[str, int] = {}
+        texts = enumerate(self.texts.to_pylist())
+        same = np.array([first.setdefault(unicodedata.normalize("NFC", text), at) for at, text in texts])
+        spelled = pa.DictionaryArray.from_arrays(same.astype(np.int32)[self.codes], self.texts)
+        return Column(self.kind, lambda: spelled, self.stored)
 
     def filter(self, keep: Array) -> "Column":
         stored = None if self.stored is None else self.stored[keep]

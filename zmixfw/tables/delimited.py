@@ -25,12 +25,14 @@ NOT_A_TABLE = "is not a table in CSV, TSV, text, Parquet or xlsx."
 
 
 def read_text(data: bytes, layout: Layout, expected: set[str], memory: Memory) -> Grid:
-    def lines() -> Iterator[str]:
-        return _lines(data, layout.encoding or memory.encoding or "utf-8")
-
+    encoding = layout.encoding or memory.encoding or "utf-8"
     limits.check("rows", max(data.count(b"\n"), data.count(b"\r")) - 1)
-    if any(re.match(r"\s*@relation\b", line, re.IGNORECASE) for line in islice(lines(), 2000)):
-        raise ValueError("is in ARFF format, which is not supported. Save it as CSV.")
+    is_arff = _check_arff(_lines(data, encoding), layout.skip_rows or 0)
+
+    def lines() -> Iterator[str]:
+        own = _lines(data, encoding)
+        return ("" if line.startswith("%") else line for line in own) if is_arff else own
+
     skip_rows, old_limit = layout.skip_rows or 0, csv.field_size_limit(2**31 - 1)  # rows have their own limit
     try:
         given = layout.delimiter and _given_delimiter(layout.delimiter)
@@ -39,6 +41,20 @@ def read_text(data: bytes, layout: Layout, expected: set[str], memory: Memory) -
         return pack(_rows(lines(), delimiter), delimiter, skip_rows)
     finally:
         csv.field_size_limit(old_limit)
+
+
+def _check_arff(lines: Iterator[str], skip_rows: int) -> bool:
+    """Whether it is ARFF, whose rows are CSV once its declarations are skipped."""
+    numbered = enumerate((line.lstrip()[:9].lower() for line in lines), 1)
+    if not any(start == "@relation" for _, start in islice(numbered, 2000)):
+        return False
+    end = next((number for number, start in numbered if start.startswith("@data")), 0)
+    if skip_rows < end:
+        raise ValueError(
+            f"is in ARFF format, whose names and types are not read. Give --skip-rows {end} --no-header, "
+            "and columns by number, as in --label last."
+        )
+    return True
 
 
 def _count_delimiters(data: bytes, delimiter: str) -> int:

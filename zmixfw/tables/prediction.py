@@ -15,6 +15,7 @@ from zmixfw.tables.features import Features
 from zmixfw.tables.memory import Memory
 from zmixfw.tables.numbers import read_numbers
 from zmixfw.tables.roles import CATEGORICAL, INDEX, LABEL, NUMERIC
+from zmixfw.tables.summaries import find_summaries
 from zmixfw.tables.table import Table
 
 
@@ -28,6 +29,12 @@ def for_prediction(table: Table, columns: Columns, memory: Memory) -> Features:
         notes.append(f"Read with --encoding {memory.encoding}, as in training.")
     for place, levels in columns.levels.items():
         cells[found[place]] = _levels(table, found[place], levels, memory, notes)
+    label = next((name for name in table.names if by_name and memory.roles.get(name) == LABEL), None)
+    others = found if table.format == "parquet" else [name for name in table.names if name != label]
+    if (is_summary := find_summaries(table, others, None if table.format == "parquet" else label)).any():
+        notes.append(
+            f"Predicted for {table.listed(is_summary)} too, which may hold totals or other summaries."
+        )
     X = pd.DataFrame({own: cells[name] for own, name in zip(columns.names, found, strict=True)}, copy=False)
     roles = dict.fromkeys(table.names, "not in the model") | {
         name: NUMERIC if name in numbers.columns else CATEGORICAL for name in found

@@ -22,8 +22,8 @@ STATISTICS: list[Statistic] = [
 ]
 
 
-def without_summaries(table: Table, names: Sequence[str], label: str | None) -> Table:
-    """`names` are the columns to look at, apart from the label."""
+def find_summaries(table: Table, names: Sequence[str], label: str | None) -> Array:
+    """Which rows are summaries. `names` are the columns to look at, apart from the label."""
     search, n_rows = _Search(table, names, label), len(table.rows)
     keep = np.ones(n_rows, dtype=bool)
     keep[search.totals()] = False
@@ -32,11 +32,7 @@ def without_summaries(table: Table, names: Sequence[str], label: str | None) -> 
         if search.are_summaries(rows[-size:], rows[:-size]):
             keep[rows[-size:]] = False
             break
-    if keep.all():
-        return table
-    skipped = table.rows[~keep].tolist()
-    listed = ", ".join(map(str, skipped[:MOST])) + " and more" * (len(skipped) > MOST)
-    return table.filter(keep, f"Skipped row{'s' * (len(skipped) > 1)} {listed}: totals or other summaries.")
+    return ~keep
 
 
 class _Search:

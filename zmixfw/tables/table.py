@@ -57,6 +57,10 @@ class Table:
     def place(self, name: str, at: int) -> str:
         return f"{self.path}, row {self.rows[at]}, column {name!r}"
 
+    def listed(self, chosen: Array) -> str:
+        rows = self.rows[chosen]
+        return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:12]))}{' and more' * (len(rows) > 12)}"
+
     def cell(self, name: str, at: int) -> str:
         return f"{self.place(name, at)}: {self.peek(name).text(at)[:60]!r}"
 

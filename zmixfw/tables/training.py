@@ -22,7 +22,7 @@ from zmixfw.tables.roles import (
     settled,
     text_role,
 )
-from zmixfw.tables.summaries import without_summaries
+from zmixfw.tables.summaries import find_summaries
 from zmixfw.tables.table import Table
 
 
@@ -31,7 +31,9 @@ def for_training(table: Table, wishes: Roles) -> tuple[Features, Memory]:
     label = next((name for name, role in given.items() if role == LABEL), None)
     # Text's dropped columns cost nothing to read, and often name the summaries.
     unread = (LABEL, INDEX, "dropped") if table.format == "parquet" else (LABEL,)
-    table = without_summaries(table, [name for name in table.names if given.get(name) not in unread], label)
+    is_summary = find_summaries(table, [name for name in table.names if given.get(name) not in unread], label)
+    if is_summary.any():
+        table = table.filter(~is_summary, f"Skipped {table.listed(is_summary)}: totals or other summaries.")
     notes = list(table.notes)
     y = None if label is None else _labels(table, label, wishes.unlabeled, notes)
     guesses: dict[str, str | Doubt] = {
@@ -75,14 +77,14 @@ def for_training(table: Table, wishes: Roles) -> tuple[Features, Memory]:
 
 
 def _levels(table: Table, name: str, notes: list[str]) -> Any:
-    column = table.spelt_out(name)
+    column = table.spelt_out(name).unified()
     cells = pd.Series(column.objects(column.gaps(table.layout.missing)), dtype=object, copy=False)
     notes += _spelling_notes(name, cells.dropna().unique()[: MAX_LEVELS + 1])
     return cells
 
 
 def _labels(table: Table, name: str, unlabeled: str | None, notes: list[str]) -> Any:
-    column = table.spelt_out(name)
+    column = table.spelt_out(name).unified()
     # --missing 0 is meant for the features. --missing NA can only be meant for the labels.
     gaps = [word for word in table.layout.missing if word.casefold() in MISSING]
     blank = column.marks([unlabeled or "", *gaps], usual=False) | (column.counts == 0)
@@ -94,13 +96,13 @@ def _labels(table: Table, name: str, unlabeled: str | None, notes: list[str]) ->
         raise ValueError(f"The label column {name!r} needs at least two classes, and has {classes}.")
     if column.kind is Kind.UNTYPED and (marks := [own for own in classes if own.casefold() in MISSING]):
         notes.append(f"The labels {marks} count as classes. If they mean no label, name them with --missing.")
+    if lone := column.texts.filter(~blank & (column.counts == 1)).to_pylist():
+        notes.append(f"The classes {lone[:10]} have one row each.")
     notes += _spelling_notes(name, classes)
     return column.objects(blank)
 
 
 def _spelling_notes(name: str, levels: Any) -> list[str]:
     levels = pd.Index(levels, dtype=object)
-    alike = list(levels[levels.map(name_key).duplicated(keep=False)])
-    return (
-        [f"In {name!r}, these differ only in case or spacing, but are kept apart: {alike}."] if alike else []
-    )
+    alike = list(levels[levels.map(lambda level: name_key(level).rstrip(".,;:")).duplicated(keep=False)])
+    return [f"In {name!r}, these look alike, but are kept apart: {alike}."] if alike else []
