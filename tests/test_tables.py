@@ -289,6 +289,13 @@ def test_lone_quotation_marks_do_not_swallow_rows(read, delimiter, marks, distan
         read(table.to_csv(index=False, sep=delimiter, na_rep="NA", quoting=csv.QUOTE_NONE, quotechar="'"))
 
 
+@pytest.mark.parametrize("delimiter", "\t,")
+def test_lone_quotation_marks_in_unlike_rows(read, delimiter):
+    rows = ["code,size,kind", "A1,s,a", 'B2,"s,a', "3,m,b", "4,m,b", '5,m",b', "6,s,b"]
+    with pytest.raises(ValueError, match="quotation mark in row 3"):
+        read("\n".join(rows).replace(",", delimiter))
+
+
 @pytest.mark.parametrize("cell", ["two\nlines, with a comma", "x" * 300_000, "a, b " * 600_000], ids=len)
 def test_long_cells(read, cell):
     assert_clean(read(with_column("story", [cell, *"y" * 39]), roles={"drop": ["story"]}))

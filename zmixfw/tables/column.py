@@ -68,6 +68,9 @@ class Column:
     def text(self, place: int) -> str:
         return str(self._spelled[place].as_py())
 
+    def picked(self, chosen: Array) -> list[str]:
+        return list(self.texts.filter(pa.array(chosen)).to_pylist())
+
     def marks(self, extra: Collection[str], usual: bool = True) -> Array:
         """Which texts mark a missing cell. The usual words are NA and the like."""
         given = among(self.texts, ["", *extra])
@@ -94,4 +97,4 @@ class Column:
 
     def filter(self, keep: Array) -> "Column":
         stored = None if self.stored is None else self.stored[keep]
-        return Column(self.kind, lambda: self._spelled.filter(keep), stored)
+        return Column(self.kind, lambda: self._spelled.filter(pa.array(keep)), stored)

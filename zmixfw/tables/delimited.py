@@ -3,7 +3,6 @@
 import codecs
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -115,7 +114,9 @@ def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
     try:
         for cells in reader:
             limits.check("columns", len(cells))
-            if reader.line_num > number and _are_rows(first, last, delimiter, len(cells)):
+            n_lines = reader.line_num - number + 1
+            is_even = n_lines > 3 and 0 < n_delimiters == n_lines * (len(cells) - 1)
+            if is_even or (n_lines > 1 and _are_rows(first, last, delimiter, len(cells))):
                 raise csv.Error(f"it would join the rows up to {reader.line_num} into one")
             yield Row(number, list(map(str.strip, cells)))
             number, size, n_delimiters = reader.line_num + 1, 0, 0
@@ -130,10 +131,12 @@ def _are_rows(first: str, last: str, delimiter: str, width: int) -> bool:
     above, below = csv.reader(
         [first, last], delimiter=delimiter, skipinitialspace=True, quoting=csv.QUOTE_NONE
     )
-    pairs = ([cell.strip('" ') for cell in pair] for pair in zip(above, below, strict=True))
-    return len(above) == len(below) == width and all(
-        is_missing(one) or is_missing(other) or is_number(one) == is_number(other) or '"' in raw + also
-        for (one, other), raw, also in zip(pairs, above, below, strict=True)
+    if not len(above) == len(below) == width > 1:
+        return False
+    # Prose may have as many commas or spaces by chance.
+    return delimiter not in ", " or all(
+        '"' in one + other or is_missing(one) or is_missing(other) or is_number(one) == is_number(other)
+        for one, other in zip(map(str.strip, above), map(str.strip, below), strict=True)
     )
 
 

@@ -67,7 +67,7 @@ def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, note
         blank &= ~(spelt & is_level)
         if column.kind is Kind.UNTYPED:
             taken = "levels, as in training" if is_level else "missing, though the model has such levels"
-            notes.append(f"In {name!r}, {column.texts.filter(spelt).to_pylist()} count as {taken}.")
+            notes.append(f"In {name!r}, {column.picked(spelt)} count as {taken}.")
 
     def level(text: str) -> Any:
         own = exact.get(text, folded.get(name_key(text)))
@@ -75,7 +75,7 @@ def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, note
         return own if key is None else by_value.get(key)
 
     known = np.full(len(column.texts), None, dtype=object)
-    known[~blank] = [level(text) for text in column.texts.filter(~blank).to_pylist()]
+    known[~blank] = [level(text) for text in column.picked(~blank)]
     if (is_new := (pd.isna(known) & ~column.gaps(words))[column.codes]).any():
         foreign = (own for own in np.unique(column.codes[is_new]) if not column.texts[own].as_py().isascii())
         if _borrows_encoding(table, memory) and (code := next(foreign, None)) is not None:

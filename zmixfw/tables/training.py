@@ -91,12 +91,12 @@ def _labels(table: Table, name: str, unlabeled: str | None, notes: list[str]) ->
     n_classes, n_rows = (~blank).sum(), column.counts[~blank].sum()
     if n_classes > min(max(n_rows / 2, 20), MAX_LEVELS):
         raise ValueError(f"Column {name!r} has {n_classes} values in {n_rows} rows, so it holds no classes.")
-    classes = column.texts.filter(~blank).to_pylist()
+    classes = column.picked(~blank)
     if n_classes < 2:
         raise ValueError(f"The label column {name!r} needs at least two classes, and has {classes}.")
     if column.kind is Kind.UNTYPED and (marks := [own for own in classes if own.casefold() in MISSING]):
         notes.append(f"The labels {marks} count as classes. If they mean no label, name them with --missing.")
-    if lone := column.texts.filter(~blank & (column.counts == 1)).to_pylist():
+    if lone := column.picked(~blank & (column.counts == 1)):
         notes.append(f"The classes {lone[:10]} have one row each.")
     notes += _spelling_notes(name, classes)
     return column.objects(blank)
