@@ -208,6 +208,7 @@ DOUBTS = {
     "leading zeros": ("zip", [f"{i:05}" for i in rng.choice(9999, 40, replace=False)], "numeric"),
     "an inner diameter": ("ID", rng.normal(size=40).round(2), "numeric"),
     "dates as numbers": ("Visit date", rng.integers(40_000, 40_020, 40), "numeric"),
+    "spreadsheet dates": ("seen", 44_000 + np.arange(40) * 7 % 25, "numeric"),
     "comments": ("remarks", ["seen at dusk", "shy"] * 20, "categorical"),
     "text that seldom repeats": ("town", [f"t{i % 30}" for i in range(40)], "categorical"),
 }
@@ -305,6 +306,12 @@ def test_long_cells(read, cell):
 def test_a_row_may_not_be_endless(read, row):
     with pytest.raises(ValueError, match="20,000 columns"):
         read(CSV + row)
+
+
+def test_long_cells_count_together(read, monkeypatch):
+    monkeypatch.setitem(LIMITS, "bytes of unpacked text", 10**6)
+    with pytest.raises(ValueError, match="too large"):
+        read(with_column("story", ["x" * 50_000] * 40), roles={"drop": ["story"]})
 
 
 def test_a_guess_can_be_overruled(read):

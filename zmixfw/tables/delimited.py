@@ -19,6 +19,7 @@ from zmixfw.tables.options import Layout
 
 DELIMITERS = "\t;|, "  # the rarer inside a cell, the earlier
 CHUNK = 2**18
+LONG_CELL = 2**15  # more than a spreadsheet allows
 MAX_DELIMITERS = 10**6  # in a row, quoted or not
 NOT_A_TABLE = "is not a table in CSV, TSV, text, Parquet or xlsx."
 
@@ -97,7 +98,7 @@ def _given_delimiter(text: str) -> str:
 
 
 def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
-    first, last, size, n_delimiters, number = "", "", 0, 0, 1
+    first, last, size, n_delimiters, number, long_text = "", "", 0, 0, 1, 0
 
     def watched() -> Iterator[str]:
         nonlocal first, last, size, n_delimiters
@@ -114,6 +115,8 @@ def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
     try:
         for cells in reader:
             limits.check("columns", len(cells))
+            if size > LONG_CELL and max(map(len, cells), default=0) > LONG_CELL:
+                limits.check("bytes of unpacked text", long_text := long_text + size)
             n_lines = reader.line_num - number + 1
             is_even = n_lines > 3 and 0 < n_delimiters == n_lines * (len(cells) - 1)
             if is_even or (n_lines > 1 and _are_rows(first, last, delimiter, len(cells))):

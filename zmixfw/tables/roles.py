@@ -147,4 +147,6 @@ def number_role(table: Table, name: str, values: Array) -> str | Doubt:
     is_first = name == table.names[0] and not table.has_header and np.median(values) >= 1e4
     if seldom_repeats and (is_dense or is_long or is_first or _is_named(name, CODE_WORDS)):
         return Doubt("holds whole numbers that seldom repeat, as identifiers do", NUMERIC)
+    if values.min() >= 36_526 and values.max() < 50_000:  # the years 2000 to 2036
+        return Doubt("may hold dates, as a spreadsheet numbers them", NUMERIC)
     return _doubt_by_name(table, name, NUMERIC) or NUMERIC
