@@ -10,6 +10,7 @@ import pytest
 from zmixfw import load
 from zmixfw.cli.app import run
 from zmixfw.data.columns import Columns, find_levels
+from zmixfw.data.frames import as_frame
 from zmixfw.tables.memory import Memory
 from zmixfw.tables.options import Layout, Roles
 from zmixfw.tables.prediction import for_prediction
@@ -35,7 +36,7 @@ def fit(tmp_path):
         plain = memory.to_plain()
         assert json.loads(json.dumps(plain, allow_nan=False)) == plain
         memory = Memory.from_plain({key: plain[key] for key in ("roles", "missing")} if released else plain)
-        columns = Columns.of(features.X, find_levels(features.X))
+        columns = Columns.of(frame := as_frame(features.X), find_levels(frame))
 
         def predict(content, **layout):
             table = read_table(write(content), Layout(**layout), columns.names, memory)
@@ -190,7 +191,7 @@ def test_the_memory_is_saved_with_the_model(tmp_path, capsys):
     assert (
         run(["fit", str(table), "--label", "kind", "--decimal", ",", "--kernels", "2", "--out", model]) == 0
     )
-    assert load(model).table_["decimal"] == ","
+    assert load(model).fitted_.schema.table["decimal"] == ","
     capsys.readouterr()
     assert run(["predict", model, str(table)]) == 0
     assert capsys.readouterr().out.split()[1:] == ["a", "b"] * 20
