@@ -75,7 +75,8 @@ def test_tuning(cli, tmp_path):
 
 
 def test_evaluate(cli):
-    result = json.loads(cli("evaluate pets.csv --label kind --folds 2 --compare --set n_init=1 --json").out)
+    line = "evaluate pets.csv --label kind --folds 2 --kernels 3 --compare --set n_init=1 --json"
+    result = json.loads(cli(line).out)
     confusion = np.array(result["confusion"])
     np.testing.assert_array_equal(confusion.sum(axis=1), np.unique(LABELS, return_counts=True)[1])
     assert result["error"] == pytest.approx(1 - confusion.trace() / 150)

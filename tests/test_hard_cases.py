@@ -308,7 +308,7 @@ def test_very_wide_data():
             )  # one d × d matrix is 100 times X
         assert classifier.score(X, y) == 1
     with pytest.raises(ValueError, match=r"20000 × 20000 .* GiB.*diagonal"):
-        MixtureClassifier().fit(X, y)
+        MixtureClassifier(kernel="full").fit(X, y)
 
 
 def test_bad_cells_and_columns_are_named():

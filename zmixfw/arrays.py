@@ -57,3 +57,8 @@ def slices(start: int, stop: int, size: int) -> list[slice]:
     count = -(-(stop - start) // size)
     cuts = [start + (stop - start) * i // max(count, 1) for i in range(count + 1)]
     return list(map(slice, cuts, cuts[1:]))
+
+
+def distinct(values: Array) -> Array:
+    """Each different entry along the first axis, once. `np.unique` takes seconds where entries are large."""
+    return values[list({own.tobytes(): place for place, own in enumerate(values + 0.0)}.values())]

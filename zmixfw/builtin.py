@@ -17,6 +17,7 @@ def zmixfw_kernels() -> dict[str, type[kernels.Kernel]]:
         "categorical": kernels.Categorical,
         "product": kernels.Product,
         "screened": kernels.Screened,
+        "transformed": kernels.Transformed,
     }
 
 
@@ -41,4 +42,5 @@ def zmixfw_trainers() -> dict[str, type[trainers.Trainer]]:
         "squarem": trainers.Squarem,
         "lambda-averaging": trainers.LambdaAveraging,
         "split": trainers.Split,
+        "discriminative": trainers.Discriminative,
     }

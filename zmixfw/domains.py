@@ -87,6 +87,13 @@ class Simplex(Domain):
         values: Array = odds / np.repeat(np.add.reduceat(odds, firsts, axis=1), sizes, axis=1)
         return values.reshape(shape)
 
+    def slopes(self, values: Array, counts: Array) -> Array:
+        """The gradient (M, p) of Σ counts · log(values) in the free coordinates."""
+        sizes, firsts = self._groups(values.shape)
+        totals = np.add.reduceat(counts, firsts, axis=1).repeat(sizes, axis=1)
+        slopes: Array = np.delete(counts - totals * values, firsts, axis=1)
+        return slopes
+
     def contains(self, values: Array) -> bool:
         sizes, firsts = self._groups(values.shape)
         flat = values.reshape(len(values), -1)

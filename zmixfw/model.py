@@ -145,9 +145,9 @@ class MixtureModel:
         """P(j | x), (n, M). With `labels` (n,), P(j | x, k) for each row whose label is not -1."""
         return self._by_block(X, labels, lambda resp, *_: resp.T)
 
-    def likeliest_kernel(self, X: Any) -> Array:
-        """The kernel with the highest P(j | x), (n,)."""
-        return self._by_block(X, None, lambda resp, *_: resp.argmax(axis=0))
+    def likeliest_kernel(self, X: Any, labels: Array | None = None) -> Array:
+        """The kernel with the highest `kernel_posterior`, (n,)."""
+        return self._by_block(X, labels, lambda resp, *_: resp.argmax(axis=0))
 
     def class_posterior(self, X: Any) -> Array:
         """P(k | x), (n, K)."""

@@ -50,7 +50,7 @@ Unlabeled = Annotated[
 ]
 
 Kernels = Annotated[
-    int | None, Option("--kernels", "--n-kernels", min=1, help="How many. Default: from the data.")
+    int | None, Option("--kernels", "--n-kernels", min=1, help="How many. Default: the best for the data.")
 ]
 Kernel = Annotated[
     str | None, Option(metavar="PART", help="The family, such as diagonal or student-t:dof=4.")

@@ -63,6 +63,8 @@ def fit(path: Path, out: Path, layout: Layout, roles: Roles, recipe: Recipe, as_
     output.note("Fitting…")
     estimator.set_params(verbose=int(sys.stderr.isatty())).fit(features.X, features.y).set_params(verbose=0)
     output.report_findings(estimator.findings_)
+    if hasattr(estimator, "choice_"):
+        output.note(f"Chose {estimator.choice_}.")
     schema = attrs.evolve(estimator.fitted_.schema, table=memory.to_plain())
     estimator = estimator.holding(attrs.evolve(estimator.fitted_, schema=schema))
     save(estimator, out)
@@ -180,6 +182,7 @@ def _description(estimator: Any) -> dict[str, Any]:
         "features": columns.names,
         "levels": {columns.names[place]: levels for place, levels in columns.levels.items()},
         "classes": getattr(estimator, "classes_", None),
+        "choice": str(getattr(estimator, "choice_", "")),
         "findings": {name: str(finding) for name, finding in estimator.findings_.items()},
     }
     if isinstance(estimator, MixtureClassifierCV):
@@ -206,6 +209,8 @@ def show(model: Path, plot: Path | None, as_json: bool) -> None:
         return
     output.say(f"{model} holds {_headline(estimator)}: {description['estimator']}")
     output.say(f"Features: {', '.join(map(str, description['features']))}")
+    if description["choice"]:
+        output.say(f"Chosen: {description['choice']}")
     for name, finding in description["findings"].items():
         output.say(f"  {name}: {finding}")
     if not is_tuned:

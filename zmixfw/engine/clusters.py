@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
@@ -9,6 +10,7 @@ from zmixfw.survey import Survey
 
 LLOYD_STEPS = 6
 MAX_SPARE_SEEDS = 24
+ROUGH_GROUPS = 10
 ROWS_PER_GROUP = 5
 
 
@@ -113,16 +115,65 @@ def masked_centres(points: Array, survey: Survey, mask: Array, rng: np.random.Ge
     return centres
 
 
-def rough_groups(points: Array, survey: Survey, n_groups: int) -> Array:
+@attrs.frozen(eq=False)
+class Partition:
+    """A survey's rows, cut by k-means within each class. It grows by adding centres, which is far cheaper.
+
+    Attributes:
+        centres: For each class, its centres in the order of their first coordinates.
+        kernels: (s,), each row's centre, counted over all classes. An unlabelled row takes the nearest.
+    """
+
+    points: Array
+    survey: Survey
+    seed: int
+    centres: list[Array]
+    kernels: Array
+
+    @classmethod
+    def of(cls, points: Array, survey: Survey, seed: int) -> "Partition":
+        return cls(points, survey, seed, [points[:0]] * (len(survey.totals) - 1), np.zeros(len(points), int))
+
+    def grown(self, sizes: Array) -> "Partition":
+        """With `sizes` (K,) centres. A class without rows has its own at the origin."""
+        rng, kernels = np.random.default_rng([self.seed, sizes.sum()]), np.empty(len(self.points), int)
+        centres, firsts = [np.zeros((size, self.points.shape[1])) for size in sizes], sizes.cumsum() - sizes
+        for rows in self.survey.runs[::-1]:  # the unlabelled rows come first, and need all the centres
+            points, label = self.points[rows], self.survey.labels[rows.start]
+            if label >= 0:
+                centres[label] = _grown(
+                    points, self.survey.weights[rows], self.centres[label], sizes[label], rng
+                )
+            kernels[rows] = (
+                closeness(centres[label] if label >= 0 else np.vstack(centres), points).argmax(axis=1)
+                + firsts[max(label, 0)]
+            )
+        return Partition(self.points, self.survey, self.seed, centres, kernels)
+
+
+def _grown(points: Array, weights: Array, centres: Array, count: int, rng: np.random.Generator) -> Array:
+    if not len(centres):
+        centres = np.asarray(weights @ points / weights.sum())[None]
+    while len(centres) < count:
+        # New centres fall where rows are far from the old ones, as in k-means++, but many at a time.
+        chances = weights * squared_distances(centres, points).min(axis=0) ** 0.5 + 1e-300
+        drawn = np.argsort(rng.exponential(size=len(points)) / chances)[
+            : min(count - len(centres), len(centres))
+        ]
+        centres = _lloyd(points, weights, np.vstack([centres, points[drawn]]), LLOYD_STEPS // 2)[0]
+    return centres[np.lexsort(centres.round(9).T[:8][::-1])]
+
+
+def rough_groups(points: Array, survey: Survey) -> Array:
     """A clustering (s,) within classes, from which priors take their scale.
 
     It uses neither the user's seed nor the number of kernels, so fits of all sizes share one objective.
     """
     rng, groups = np.random.default_rng(0), np.empty(len(points), dtype=int)
-    share = -(-n_groups // max(int(np.count_nonzero(survey.totals[:-1])), 1))
+    share = -(-ROUGH_GROUPS // max(int(np.count_nonzero(survey.totals[:-1])), 1))
     for place, rows in enumerate(survey.runs):
-        count = share if survey.labels[rows.start] >= 0 else n_groups
-        groups[rows] = place * n_groups
+        count = share if survey.labels[rows.start] >= 0 else ROUGH_GROUPS
+        groups[rows] = place * ROUGH_GROUPS
         if (count := min(count, (rows.stop - rows.start) // ROWS_PER_GROUP)) > 1:
             centres = k_means(points[rows], survey.weights[rows], count, rng, rough=True)
             groups[rows] += closeness(centres, points[rows]).argmax(axis=1)

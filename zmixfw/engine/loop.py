@@ -28,7 +28,8 @@ def run(problem: Problem, step: Step, start: Point) -> Run:
     """Repeat `step` from `start` until the objective converges or `problem.max_iter` is reached."""
     journal, total = problem.journal, float(problem.survey.totals.sum())
     mark = journal.open(start) if journal else Mark(start)
-    state = attrs.evolve(problem.expect(mark.point), memory=mark.memory, slowness=mark.slowness)
+    state = attrs.evolve(problem.expect(mark.point), slowness=mark.slowness)
+    state = attrs.evolve(state, memory={**state.memory, **mark.memory})
     history, seed = (
         [*mark.history] or [_checked(state, problem).objective],
         (problem.seed, journal.n_runs if journal else 0),

@@ -53,7 +53,10 @@ class Objective:
 
 @attrs.frozen(eq=False, kw_only=True, slots=False)
 class Problem:
-    """What a trainer works on: rows, a bound kernel family, a constraint scheme and settings."""
+    """What a trainer works on: rows, a bound kernel family, a constraint scheme and settings.
+
+    `init` is a model, a kind of start, or a kernel's number for each of the survey's rows.
+    """
 
     rows: Rows
     survey: Survey
@@ -62,7 +65,7 @@ class Problem:
     n_kernels: int
     classes: Array
     class_prior: Array
-    init: MixtureModel | str = "auto"
+    init: MixtureModel | str | Array = "auto"
     n_init: int = 1
     frozen: frozenset[str] = frozenset()
     max_iter: int = 1000

@@ -115,6 +115,10 @@ def choose_start(problem: Problem, step: Step) -> Point:
         return problem.point(problem.init.params, problem.init.weights)
     survey = problem.survey
     r = starting_r(problem.constraint, problem.n_kernels, problem.classes)
+    if not isinstance(problem.init, str):
+        resp = np.zeros((len(survey.X), len(r)), order="F")
+        resp[np.arange(len(resp)), problem.init] = survey.weights
+        return _point_from(problem, resp, r)
     starter = _Starter(problem.kernel.embed(survey), survey, r, np.random.default_rng(problem.seed))
     kinds = AUTO if problem.init == "auto" else (problem.init,)
     is_forced = ((r > 0).sum(axis=0) == 1).all() and not survey.totals[-1]
@@ -128,7 +132,7 @@ def choose_start(problem: Problem, step: Step) -> Point:
     if is_forced or problem.n_init == 1:
         return points[0]
     best = _best_after_trials(_trial(problem, survey), step, points, starter.points)
-    if problem.init != "auto":
+    if kinds is not AUTO:
         return best.point
     wider = with_worst_rows(survey, problem.model(best.point))
     return _after_moves(_trial(problem, wider), step, best.point, r)

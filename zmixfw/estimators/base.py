@@ -18,6 +18,8 @@ from zmixfw.kernels import Kernel
 from zmixfw.registry import KINDS, RUN_TIME, get_registry, register, resolve
 from zmixfw.survey import Finding
 
+USUAL_PARTS = {"kernel": "full", "constraint": "adaptive", "trainer": "squarem"}
+
 
 def fitted_attribute(read: str | Callable[[Any], Any], doc: str) -> Any:
     """A read-only attribute, from a dotted path into the fitted value or a function of it. None is absent."""
@@ -64,7 +66,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def set_params(self, **params: Any) -> Self:
         """Set options. A nested one, such as `constraint__lam`, also works on a part given by name."""
         for kind in {key.partition("__")[0] for key in params if "__" in key}.intersection(KINDS):
-            if isinstance(name := params.get(kind, getattr(self, kind, None)), str):
+            name = params.get(kind, getattr(self, kind, 0))
+            if isinstance(name := USUAL_PARTS[kind] if name is None else name, str):
                 params[kind] = get_registry().find(kind, name).cls()
         super().set_params(**params)
         return self
@@ -91,7 +94,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         with suppress(ValueError):  # a bad option is reported by fit
-            tags.input_tags.allow_nan = resolve(Kernel, getattr(self, "kernel", "full")).allows_missing
+            tags.input_tags.allow_nan = resolve(
+                Kernel, getattr(self, "kernel", None) or "full"
+            ).allows_missing
         return tags
 
     def _open(self, X: Any, y: Any = None, sample_weight: Any = None, *, afresh: bool = False) -> Source:

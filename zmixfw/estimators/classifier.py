@@ -1,31 +1,34 @@
 """The classifier."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.data.schema import Schema
 from zmixfw.estimators.base import fitted_attribute
-from zmixfw.estimators.fitted import Fitted
 from zmixfw.estimators.generative import Generative
 from zmixfw.estimators.labelled import Labelled
-from zmixfw.estimators.setup import MAX_KERNELS
-from zmixfw.estimators.training import Options, train
-from zmixfw.survey import Survey
+from zmixfw.estimators.training import Options
+from zmixfw.estimators.tuning.default import Open, train_chosen
 
 
 class MixtureClassifier(Labelled, Generative):
     """Classifies by Bayes' rule, with class densities that draw on one pool of kernels.
 
+    Unless `n_kernels` is given or implied, held-out rows choose the size and whatever else is left open, and
+    calibrate the probabilities. With `n_kernels`, it is the published method: no search, no temperature.
+
     Args:
-        n_kernels: M, for all classes together. Default: what the constraint or the starting model implies;
-            failing that, one for every 3(d + 10) labelled rows, and from 1 to 5 for each class.
-        kernel: The family, as a name or a `Kernel`. Default: "full". Text, category and boolean columns of a
-            data frame are modelled as categorical beside it.
-        constraint: The sharing scheme, as a name or a `Constraint`. Default: "adaptive".
-        trainer: A name or a `Trainer`. Default: "squarem".
-        class_prior: P(k), as a list in the order of `classes_` or a dict. Default: the classes' shares.
+        n_kernels: M, for all classes together. Default: what the constraint or the starting model implies,
+            or else chosen.
+        kernel: The family, as a name or a `Kernel`. Default: chosen, or "full" with `n_kernels`. Text,
+            category and boolean columns of a data frame are modelled as categorical beside it.
+        constraint: The sharing scheme, as a name or a `Constraint`. Default: chosen, or else "adaptive".
+        trainer: A name or a `Trainer`. Default: "squarem". If the size is chosen, and the options of training
+            are all left alone, it trains only for as long as that helps on held-out rows.
+        class_prior: P(k), as a list in the order of `classes_`, a dict, or "balanced" for equal ones.
+            Default: the classes' shares.
         unlabeled: The label that marks a row of unknown class, such as -1 or NaN. Default: none.
         init: "kmeans", "class-kmeans", "random", "peak", a `MixtureModel`, or "auto" (default) for a mix.
         n_init: The number of starts. The best after a short run goes on. Default: 8.
@@ -45,6 +48,7 @@ class MixtureClassifier(Labelled, Generative):
         history_: For each run behind the model, the objective at its start and after each iteration.
         n_iter_: The iterations of all those runs.
         converged_: Whether training converged.
+        choice_: What was chosen, with its `temperature` and all the `trials`. Print it for words.
         findings_: By column name, the steps, spikes, sentinels and wild cells that were allowed for.
         n_kernels_: The M that was asked for or implied. Some trainers return more kernels.
 
@@ -56,6 +60,7 @@ class MixtureClassifier(Labelled, Generative):
     """
 
     z_ = fitted_attribute("model.z", "(M, K), 1 where a class may use a kernel.")
+    choice_ = fitted_attribute("choice", "It is set where the number of kernels was left open.")
     r_ = fitted_attribute(
         lambda fitted: np.vstack([member.r for member in fitted.members]), "(M, K), the r of training."
     )
@@ -64,9 +69,9 @@ class MixtureClassifier(Labelled, Generative):
         self,
         n_kernels: int | None = None,
         *,
-        kernel: Any = "full",
-        constraint: Any = "adaptive",
-        trainer: Any = "squarem",
+        kernel: Any = None,
+        constraint: Any = None,
+        trainer: Any = None,
         class_prior: Any = None,
         unlabeled: Any = None,
         init: Any = "auto",
@@ -93,8 +98,20 @@ class MixtureClassifier(Labelled, Generative):
         self.random_state = random_state
         self.verbose = verbose
 
-    def options(self) -> Options:
-        return self._checked_options(self.n_kernels, self.constraint, self.class_prior, _train_by_size)
+    def options(self, stream: bool = False) -> Options:
+        training = (
+            self.trainer,
+            self.n_init,
+            self.max_iter,
+            self.tol,
+            isinstance(self.init, str) and self.init,
+        )
+        is_usual = training == (None, 8, 1000, 1e-6, "auto") and not self.frozen
+        left = Open(self.kernel is None and not self.frozen, self.constraint is None, is_usual, not stream)
+        constraint = "adaptive" if self.constraint is None else self.constraint
+        return self._checked_options(
+            self.n_kernels, constraint, self.class_prior, partial(train_chosen, left)
+        )
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch (n, d), by stepwise EM. A bad batch is refused and changes nothing.
@@ -115,14 +132,3 @@ class MixtureClassifier(Labelled, Generative):
             raise ValueError(f"The label {label!r} is not among {known}.")
         X, classes, _ = self._sample(n_samples, None if label is None else known.index(label), random_state)
         return X, self.classes_[classes]
-
-
-def _train_by_size(options: Options, schema: Schema, survey: Survey) -> Fitted:
-    n_classes, d = len(schema.classes), (survey.low < survey.high).sum()
-    if n_classes > MAX_KERNELS:
-        raise ValueError(
-            f"There are {n_classes:,} classes, and at most {MAX_KERNELS:,} get a kernel each. "
-            "Check that y holds classes, or let them share a smaller n_kernels."
-        )
-    each = np.clip((survey.totals[:-1].mean() + 1e-6) // (3 * d + 30), 1, min(MAX_KERNELS // n_classes, 5))
-    return train(options.replace(n_kernels=n_classes * int(each)), schema, survey)

@@ -6,10 +6,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, log, slices
+from zmixfw.constraints import Constraint
 from zmixfw.data.schema import Schema
 from zmixfw.engine import Member
 from zmixfw.engine.state import Mark
+from zmixfw.estimators import calibration
 from zmixfw.kernels import Kernel
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Finding, Survey
@@ -67,6 +69,7 @@ class Predictor:
     model: MixtureModel
     seen: Seen
     names: Sequence[Any]
+    temperature: float | None = None
 
     def checked(self, X: Array) -> Array:
         self.model.kernel.check_values(X, self.names)
@@ -76,13 +79,24 @@ class Predictor:
         return self.seen.telling(self.checked(X))
 
     def likeliest_class(self, X: Array) -> Array:
-        return self.model.likeliest_class(self._telling(X))
+        if self.temperature is None:
+            return self.model.likeliest_class(self._telling(X))
+        blocks = slices(0, len(X), max(2**21 // self.model.n_classes, 1))
+        return np.hstack([self.class_posterior(X[rows]).argmax(axis=1) for rows in blocks])
 
     def class_posterior(self, X: Array) -> Array:
-        return self.model.class_posterior(self._telling(X))
+        posterior, prior = self.model.class_posterior(self._telling(X)), self.model.class_prior
+        if self.temperature is None:
+            return posterior
+        chances = calibration.tempered(calibration.evidence(posterior, prior), self.temperature, prior)
+        return calibration.humbled(chances, prior, self.seen.totals[:-1].sum())
 
     def class_log_posterior(self, X: Array) -> Array:
-        return self.model.class_log_posterior(self._telling(X))
+        return (
+            self.model.class_log_posterior(self._telling(X))
+            if self.temperature is None
+            else log(self.class_posterior(X))
+        )
 
     def likeliest_kernel(self, X: Array) -> Array:
         return self.model.likeliest_kernel(self._telling(X))
@@ -98,11 +112,34 @@ class Predictor:
 
 
 @attrs.frozen(eq=False)
+class Choice:
+    """What a classifier chose by held-out rows. Print it for words.
+
+    Attributes:
+        kernel, constraint: The family and the scheme, as options for another estimator.
+        temperature: What the evidence log p(x | k) is divided by, so that probabilities are calibrated.
+        error: The share of held-out rows that it got wrong. The same rows chose it, which flatters it.
+        trials: A dict of lists, with an entry for each trial, as in `MixtureClassifierCV.cv_results_`.
+    """
+
+    description: str
+    kernel: Kernel
+    constraint: Constraint
+    temperature: float
+    error: float
+    trials: Mapping[str, list[Any]]
+
+    def __str__(self) -> str:
+        figures = f"temperature {self.temperature:.2g}; {self.error:.1%} held-out error"
+        return f"{self.description}; {figures}; best of {len(self.trials['error'])}"
+
+
+@attrs.frozen(eq=False)
 class Checkpoint:
     """What determines an unfinished fit besides its data and options, and how far its runs have got."""
 
     seed: int
-    init: MixtureModel | str
+    init: Any
     n_kernels: int | None
     parts: list[str]
     marks: list[Mark]
@@ -134,6 +171,7 @@ class Fitted:
         n_parameters: The free parameters. Masked, frozen and empty ones count as none.
         history: For each run, the objective at its start and after each iteration.
         bic_table: The counts that were tried, if the count was chosen by BIC.
+        choice: Set if a classifier chose its own size.
         checkpoint: Set if the fit was stopped.
         stream: Set after `partial_fit`. It is the only field that holds rows, and is never saved.
     """
@@ -148,6 +186,7 @@ class Fitted:
     history: Sequence[Array]
     n_iter: int
     bic_table: Mapping[str, Array] | None = None
+    choice: Choice | None = None
     checkpoint: Checkpoint | None = None
     stream: Stream | None = None
 
@@ -157,4 +196,5 @@ class Fitted:
 
     @property
     def predictor(self) -> Predictor:
-        return Predictor(self.model, self.seen, self.schema.columns.names)
+        temperature = self.choice.temperature if self.choice else None
+        return Predictor(self.model, self.seen, self.schema.columns.names, temperature)

@@ -53,7 +53,7 @@ class Generative(Estimator):
         "n_parameters", "The free parameters, without masked, frozen and empty ones."
     )
 
-    def options(self) -> Options:
+    def options(self, stream: bool = False) -> Options:
         """The options, checked, as the value that training takes."""
         raise NotImplementedError
 
@@ -74,9 +74,9 @@ class Generative(Estimator):
         else:
             check_number("n_kernels", n_kernels, 1, whole=True)
         return Options(
-            kernel=resolve(Kernel, self.kernel),
+            kernel=resolve(Kernel, "full" if self.kernel is None else self.kernel),
             constraint=constraint,
-            trainer=resolve(Trainer, self.trainer),
+            trainer=resolve(Trainer, "squarem" if self.trainer is None else self.trainer),
             n_kernels=n_kernels and int(n_kernels),
             choose=choose,
             class_prior=class_prior,
@@ -99,16 +99,20 @@ class Generative(Estimator):
             callback: Called with a `Progress` after each iteration. It may return True to stop.
         """
         last = self.fitted_ if self.warm_start and self.__sklearn_is_fitted__() else None
+        choice = None
         with hold_blas():
             source, options = self._open_labelled(X, y, sample_weight, afresh=not last), self.options()
             schema = Schema.discover(source, self.unlabeled, last and last.schema.classes)
             schema = attrs.evolve(schema, columns=last.schema.columns) if last else schema
             survey = schema.survey(source.rows(schema.batches))
-            if last:
-                options = options.replace(
-                    init=warm_start(last, survey), n_kernels=options.n_kernels or last.n_kernels
-                )
-            self.fitted_ = self._watch(callback).train(options, schema, survey, [])
+            # A size that was chosen on far fewer rows is chosen again.
+            if last and (options.n_kernels or survey.totals.sum() < 1.5 * last.seen.totals.sum()):
+                choice = None if options.n_kernels else last.choice
+                parts = {"kernel": choice.kernel, "constraint": choice.constraint} if choice else {}
+                size = options.n_kernels or last.n_kernels
+                options = options.replace(init=warm_start(last, survey), n_kernels=size, **parts)
+            fitted = self._watch(callback).train(options, schema, survey, [])
+        self.fitted_ = attrs.evolve(fitted, choice=choice) if choice else fitted
         return self
 
     def resume(self, X: Any, y: Any = None, sample_weight: Any = None, *, callback: Callback = None) -> Self:
@@ -134,7 +138,10 @@ class Generative(Estimator):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
         last = self.fitted_ if self.__sklearn_is_fitted__() else None
         with hold_blas():
-            source, options = self._open_labelled(X, y, sample_weight, afresh=not last), self.options()
+            source, options = (
+                self._open_labelled(X, y, sample_weight, afresh=not last),
+                self.options(stream=True),
+            )
             found = Schema.discover(
                 source, self.unlabeled, last.schema.classes if last and classes is None else classes
             )

@@ -77,7 +77,7 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
         self.random_state = random_state
         self.verbose = verbose
 
-    def options(self) -> Options:
+    def options(self, stream: bool = False) -> Options:
         check_number("max_kernels", self.max_kernels, 1, whole=True)
         is_auto = isinstance(self.n_kernels, str) and self.n_kernels == "auto"
         choose = partial(_train_by_bic, self.max_kernels) if is_auto else _train_one

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from zmixfw.arrays import Array, take
+from zmixfw.arrays import Array, distinct, take
 from zmixfw.data.columns import Columns
 from zmixfw.domains import Domain
 from zmixfw.engine.clusters import rough_groups
@@ -23,15 +23,20 @@ def kernel_for(kernel: Kernel, columns: Columns) -> Kernel:
     return Product(rest=kernel) if columns.levels and not kernel.allows_categories else kernel
 
 
-def bind(kernel: Kernel, survey: Survey, n_kernels: int) -> Kernel:
+def screened(kernel: Kernel, survey: Survey) -> Kernel:
+    """The family, wrapped if the rows have cells that it wants set aside."""
+    wanted = kernel.screens(survey)
+    aside = {c: own for c, own in survey.findings.items() if wanted[c] and own.sets_cells_aside}
+    return Screened(family=kernel, findings=aside) if aside else kernel
+
+
+def bind(kernel: Kernel, survey: Survey, n_kernels: int, groups: Array | None = None) -> Kernel:
+    """Fix the family's prior. Its scale comes from `groups` (s,), or else from a rough clustering."""
     if n_kernels > MAX_KERNELS:
         raise ValueError(f"n_kernels is {n_kernels}, and the limit is {MAX_KERNELS}.")
     kernel.check_data(survey, n_kernels)
-    n_groups = kernel.prior_clusters
-    screened = kernel.screens(survey)
-    if aside := {c: own for c, own in survey.findings.items() if screened[c] and own.sets_cells_aside}:
-        kernel = Screened(family=kernel, findings=aside)
-    bound = kernel.bind(survey, rough_groups(kernel.embed(survey), survey, n_groups))
+    wrapped = screened(kernel, survey)
+    bound = wrapped.bind(survey, rough_groups(wrapped.embed(survey), survey) if groups is None else groups)
     for name in (name for name, domain in bound.domains().items() if not isinstance(domain, Domain)):
         raise ValueError(f"{type(kernel).__name__}.domains must give {name!r} an instance, such as Real().")
     return bound
@@ -61,7 +66,7 @@ def checked_start(start: MixtureModel, kernel: Kernel, survey: Survey, n_kernels
     except ValueError as error:
         raise ValueError(f"The starting model does not fit the kernel option: {error}") from None
     for name, domain in kernel.domains().items():
-        if domain.tied and len(np.unique(start.params[name], axis=0)) > 1 and start.n_kernels == n_kernels:
+        if domain.tied and len(distinct(start.params[name])) > 1 and start.n_kernels == n_kernels:
             raise ValueError(f"{type(kernel).__name__} needs the same {name!r} in every starting kernel.")
     for name, values in take(start.params, slice(1)).items():
         if values.shape != own[name].shape:
@@ -81,6 +86,8 @@ def frozen_names(frozen: Any, kernel: Kernel) -> frozenset[str]:
 
 
 def class_prior(given: Any, classes: Array, totals: Array) -> Array:
+    if isinstance(given, str) and given == "balanced":
+        return np.asarray((totals[:-1] > 0) / np.count_nonzero(totals[:-1]))
     if given is None:
         shares: Array = totals[:-1] / totals[:-1].sum()
         return shares
@@ -91,7 +98,7 @@ def class_prior(given: Any, classes: Array, totals: Array) -> Array:
         prior = np.empty(0)
     if prior.shape != classes.shape or not (prior >= 0).all() or abs(prior.sum() - 1) > 1e-6:
         raise ValueError(
-            f"class_prior must give a probability for each of {classes.tolist()}, summing to 1; "
-            f"got {given!r}."
+            f"class_prior must give a probability for each of {classes.tolist()}, summing to 1, "
+            f"or be 'balanced'; got {given!r}."
         )
     return np.asarray(prior / prior.sum())

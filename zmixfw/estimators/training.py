@@ -32,7 +32,7 @@ class Options:
     n_kernels: int | None
     choose: Callable[["Options", Schema, Survey], Fitted]
     class_prior: Any
-    init: MixtureModel | str
+    init: MixtureModel | str | Array
     n_init: int
     frozen: Any
     max_iter: int
@@ -51,8 +51,9 @@ class Options:
 def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
     if options.n_kernels is None:
         return options.choose(options, schema, survey)
-    kernel = setup.bind(setup.kernel_for(options.kernel, schema.columns), survey, options.n_kernels)
     init, constraint = options.init, options.constraint
+    groups = init if isinstance(init, np.ndarray) else None
+    kernel = setup.bind(setup.kernel_for(options.kernel, schema.columns), survey, options.n_kernels, groups)
     if isinstance(init, MixtureModel):
         init = setup.checked_start(init, kernel, survey, options.n_kernels)
         constraint = constraint.resumed(init.z)
@@ -74,6 +75,19 @@ def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
     )
     fit = options.trainer.fit(problem)
     return result(options, schema, problem, fit.members, [run.history for run in fit.runs])
+
+
+def train_on(options: Options, fitted: Fitted, survey: Survey) -> Fitted:
+    """Go on training one mixture on the same rows, with the trainer and the limits of `options`."""
+    (member,) = fitted.members
+    problem = continuation(fitted, member, survey).replace(
+        max_iter=options.max_iter, tol=options.tol, journal=options.journal
+    )
+    fit = options.trainer.fit(problem, member.state.point)
+    history = [*fitted.history, *(run.history for run in fit.runs if len(run.history) > 1)]
+    return result(
+        options, fitted.schema, problem, [attrs.evolve(fit.members[0], r=member.r)], history, fitted.seen
+    )
 
 
 def result(

@@ -3,31 +3,28 @@
 from functools import partial
 from typing import Any, Self
 
-import attrs
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from zmixfw.compute.rows import Batch, MemoryRows
+from zmixfw.compute.rows import MemoryRows
 from zmixfw.compute.threads import hold_blas
 from zmixfw.data.schema import Schema
-from zmixfw.data.source import Partition, Source
-from zmixfw.estimators import setup
+from zmixfw.data.source import Source
+from zmixfw.estimators import calibration, setup
 from zmixfw.estimators.base import fitted_attribute
+from zmixfw.estimators.calibration import VOTES
 from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.fitted import Seen
 from zmixfw.estimators.labelled import Labelled
-from zmixfw.estimators.training import train
-from zmixfw.estimators.tuning import blend
+from zmixfw.estimators.training import Options
 from zmixfw.estimators.tuning.average import Tuned, Voter
-from zmixfw.estimators.tuning.candidates import default_candidates, describe
+from zmixfw.estimators.tuning.candidates import Candidate, default_parts, quick, refined
 from zmixfw.estimators.tuning.folds import MAX_TUNING_ROWS, tuning_rows
-from zmixfw.estimators.tuning.ranks import Ranks
-from zmixfw.estimators.tuning.search import Folds, search
-from zmixfw.kernels import FullGaussian
+from zmixfw.estimators.tuning.search import Effort, Folds, Trial, refit, search
+from zmixfw.kernels import FullGaussian, Transformed
+from zmixfw.survey import Survey
 
 
 class MixtureClassifierCV(Labelled):
@@ -94,19 +91,27 @@ class MixtureClassifierCV(Labelled):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _candidates(self, n_numeric: int) -> list[tuple[str, MixtureClassifier]]:
+    def _candidates(self, usual: Options, whole: Survey) -> list[Candidate]:
         if self.candidates is None:
-            return default_candidates(n_numeric)
+            pairs = default_parts(whole, thorough=True)
+            return [*(quick(usual, whole, kernel=k, constraint=c) for k, c in pairs), *refined(usual, whole)]
         listed = self.candidates if isinstance(self.candidates, list | tuple) and self.candidates else [None]
-        pairs = [one if isinstance(one, list | tuple) else ("raw", one) for one in listed]
+        given = [one if isinstance(one, list | tuple) else ("raw", one) for one in listed]
         if not all(
-            len(p) == 2 and p[0] in ("raw", "ranks") and isinstance(p[1], MixtureClassifier) for p in pairs
+            len(p) == 2 and p[0] in ("raw", "ranks") and isinstance(p[1], MixtureClassifier) for p in given
         ):
             raise ValueError(
                 "candidates must list MixtureClassifier instances, or pairs of 'raw' or 'ranks' and one; "
                 f"got {self.candidates!r}."
             )
-        return [(scale, clone(one).set_params(class_prior=None, verbose=0)) for scale, one in pairs]
+        candidates = []
+        for scale, estimator in given:
+            seed = usual.seed if estimator.random_state is None else estimator.random_state
+            source = clone(estimator).set_params(class_prior=None, verbose=0, random_state=seed)
+            if scale == "ranks":
+                source.set_params(kernel=Transformed(family=source.kernel or "full"))
+            candidates.append(Candidate(source.options(), quick=False, source=source))
+        return candidates
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Tune and train, on the same input as `MixtureClassifier.fit`. If this raises, nothing changes.
@@ -118,62 +123,49 @@ class MixtureClassifierCV(Labelled):
         return self
 
     def _tune(self, source: Source, groups: Any) -> Tuned:
-        schema, seed = (
+        schema, usual = (
             Schema.discover(source, self.unlabeled),
-            int(check_random_state(self.random_state).randint(2**31)),
+            MixtureClassifier(random_state=self.random_state).options(),
         )
         whole = schema.survey(source.rows(schema.batches))
-        class_prior = setup.class_prior(self.class_prior, schema.classes, whole.totals)
-        candidates = self._candidates(int((whole.n_levels == 0).sum()))
-        ranks = (
-            Ranks.of(whole) if any(scale == "ranks" for scale, _ in candidates) else Ranks({}, whole.findings)
+        class_prior, candidates = (
+            setup.class_prior(self.class_prior, schema.classes, whole.totals),
+            self._candidates(usual, whole),
         )
-        tuning = tuning_rows(source, schema, whole, self.cv, groups, seed)
-        folds = Folds.of(
-            schema, whole, {s: ranks(tuning.X) if s == "ranks" else tuning.X for s, _ in candidates}, tuning
+        folds = Folds.of(schema, whole, tuning_rows(source, schema, whole, self.cv, groups, usual.seed))
+        progress, effort = (
+            partial(tqdm, unit=" models", disable=not self.verbose),
+            Effort((9, 9, 4, 3, 2, 2), 1, 2, 1.5e8),
         )
-        progress = partial(tqdm, unit=" models", disable=not self.verbose)
-        trials = list(progress(search(folds, candidates, seed, self.n_jobs), "Trying"))
+        trials = list(progress(search(folds, candidates, effort, usual.seed, self.n_jobs), "Trying"))
 
-        shares = blend.greedy_weights([trial.chances for trial in trials], folds.truth, folds.weights)
+        shares = calibration.greedy_weights([trial.chances for trial in trials], folds.truth, folds.weights)
         average = np.tensordot(shares, [trial.chances for trial in trials], 1)
-        order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
-        chosen, surveys = [trials[i] for i in order], {"raw": whole}
-        if any(trial.scale == "ranks" for trial in chosen):
-            surveys["ranks"] = schema.survey(source.rows(partial(_ranked_batches, schema, ranks)))
-        refits = [delayed(train)(trial.estimator.options(), schema, surveys[trial.scale]) for trial in chosen]
+        # Each vote gets a start of its own: an average gains most from models that err in different places.
+        refits = [
+            delayed(_voter)(trials[i], float(shares[i]) / copies, schema, whole, usual.seed + VOTES * i, copy)
+            for i in np.flatnonzero(shares).tolist()
+            for copies in [round(shares[i] * VOTES) if trials[i].is_chancy else 1]
+            for copy in range(copies)
+        ]
         is_small = isinstance(whole.rows, MemoryRows) and schema.weighed.n_rows <= MAX_TUNING_ROWS
-        fits = progress(
-            Parallel(self.n_jobs if is_small else 1, return_as="generator")(refits), "Refitting", len(chosen)
-        )
+        voters = Parallel(self.n_jobs if is_small else 1, return_as="generator")(refits)
+
         return Tuned(
             schema=schema,
             seen=Seen.of(whole, setup.kernel_for(FullGaussian(), schema.columns)),
-            voters=[
-                Voter(trial.estimator.holding(fitted), trial.scale, trial.temperature, share)
-                for trial, fitted, share in zip(chosen, fits, shares[order].tolist(), strict=True)
-            ],
-            ranks=ranks,
-            temperature=blend.best_final_temperature(
-                average, folds.truth, folds.weights, folds.shares, whole.totals[:-1].sum()
+            voters=sorted(progress(voters, "Refitting", len(refits)), key=lambda voter: -voter.weight),
+            temperature=folds.calibrated(
+                calibration.evidence(average, folds.shares), whole.totals[:-1].sum()
             ),
             class_prior=class_prior,
-            trials={
-                "candidate": [describe(trial.estimator) for trial in trials],
-                **{
-                    name: [getattr(own, name) for own in trials]
-                    for name in ("scale", "n_kernels", "temperature", "brier")
-                },
-                "error": [folds.error(trial.chances) for trial in trials],
-                "weight": shares.tolist(),
-            },
+            trials={**folds.table(trials), "weight": shares.tolist()},
             error=folds.error(average),
-            brier=blend.brier(average, folds.truth, folds.weights),
+            brier=calibration.brier(average, folds.truth, folds.weights),
         )
 
     def summary(self) -> str:
         """What was chosen and why: every trial, best first, with its held-out figures and its weight."""
-        check_is_fitted(self)
         names = "weight", "brier", "error", "temperature", "n_kernels", "scale", "candidate"
         rows = sorted(
             zip(*(self.cv_results_[name] for name in names), strict=True), key=lambda row: (-row[0], row[1])
@@ -184,5 +176,10 @@ class MixtureClassifierCV(Labelled):
         return "\n".join([heading, *lines, total])
 
 
-def _ranked_batches(schema: Schema, ranks: Ranks, part: Partition) -> list[Batch]:
-    return [attrs.evolve(batch, X=ranks(batch.X)) for batch in schema.batches(part)]
+def _voter(trial: Trial, weight: float, schema: Schema, whole: Survey, seed: int, copy: int) -> Voter:
+    candidate, options = trial.candidate, trial.candidate.options
+    parts = {"n_kernels": options.n_kernels, "kernel": options.kernel, "constraint": options.constraint}
+    estimator = clone(candidate.source or MixtureClassifier(), safe=True).set_params(**parts)
+    return Voter(
+        estimator.holding(refit(trial, schema, whole, seed, copy)), candidate.scale, trial.temperature, weight
+    )

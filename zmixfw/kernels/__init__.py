@@ -10,6 +10,7 @@ from zmixfw.kernels.gaussian.student import StudentT
 from zmixfw.kernels.product import Product
 from zmixfw.kernels.screened import Screened
 from zmixfw.kernels.support import Support
+from zmixfw.kernels.transformed import Transformed
 from zmixfw.survey.findings import Finding
 
 __all__ = [
@@ -28,4 +29,5 @@ __all__ = [
     "StudentT",
     "Support",
     "TiedGaussian",
+    "Transformed",
 ]

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from zmixfw.arrays import Array, Arrays, count_kernels
+from zmixfw.arrays import Array, Arrays, count_kernels, distinct
 from zmixfw.domains import Domains
 from zmixfw.kernels.evaluator import Evaluator
 from zmixfw.kernels.support import Support
@@ -35,7 +35,6 @@ class Kernel(Part):
 
     kind: ClassVar[str] = "kernel"
     support = Support()
-    prior_clusters = 10  # how many rough clusters `bind` is given
 
     @property
     def allows_missing(self) -> bool:
@@ -71,6 +70,13 @@ class Kernel(Part):
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
         """Parameters that do not lower Q plus the log prior. A kernel that comes out NaN stays as it was."""
         raise NotImplementedError(f"{type(self).__name__} must define update(params, stats).")
+
+    def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
+        """For any of the parameters, the gradient (M, p) of Q without priors, in their free coordinates.
+
+        A trainer that climbs by gradients moves just those. Default: none.
+        """
+        return {}
 
     def log_prior(self, params: Arrays) -> Array:
         """Each kernel's log prior, (M,), up to a constant. It is counted in the objective."""
@@ -146,7 +152,7 @@ class Kernel(Part):
     def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:
         """The number of free parameters in all the kernels, less those named in `frozen`."""
         return sum(
-            domain.to_free(np.unique(params[name], axis=0) if domain.tied else params[name]).size
+            domain.to_free(distinct(params[name]) if domain.tied else params[name]).size
             for name, domain in self.domains().items()
             if name not in frozen
         )

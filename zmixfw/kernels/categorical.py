@@ -6,9 +6,10 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import xlogy
 
-from zmixfw.arrays import Array, Arrays, log
+from zmixfw.arrays import Array, Arrays, Index, log
 from zmixfw.domains import Domains, Simplex
 from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.evaluator import Evaluator, Summarise
 from zmixfw.kernels.support import Support
 from zmixfw.part import check_number
 from zmixfw.survey import Survey
@@ -24,6 +25,7 @@ class Categorical(Kernel):
 
     Args:
         prior_strength: Pseudo-rows in each kernel, spread evenly over each column's levels. Default: 1.
+        prior_shares: How those rows are spread instead: (L,), or "seen" for nearly as the training rows are.
         levels: For each column, its sorted numeric values. Default: those in the training rows.
 
     Example:
@@ -34,6 +36,7 @@ class Categorical(Kernel):
     """
 
     prior_strength: float = 1.0
+    prior_shares: Any = None
     levels: Any = None
     support = Support(values="seen")
 
@@ -55,10 +58,17 @@ class Categorical(Kernel):
 
     @property
     def _pseudo_counts(self) -> Array:
-        return np.repeat(self.prior_strength / self._sizes, self._sizes)
+        even = np.repeat(1 / self._sizes, self._sizes)
+        return np.asarray(
+            self.prior_strength * (even if self.prior_shares is None else np.asarray(self.prior_shares))
+        )
 
     def validate(self) -> None:
         check_number("prior_strength", self.prior_strength, 0)
+        if isinstance(self.prior_shares, str) and self.prior_shares != "seen":
+            raise ValueError(
+                f"prior_shares must be 'seen' or a share for each level; got {self.prior_shares!r}."
+            )
         for levels in () if self.levels is None else self.levels:
             if np.ndim(levels) != 1 or not len(levels) or not (np.diff(np.array(levels, float)) > 0).all():
                 raise ValueError(
@@ -76,6 +86,17 @@ class Categorical(Kernel):
         return np.hstack(indicators).astype(float)
 
     def bind(self, survey: Survey, groups: Array) -> Self:
+        bound = self._with_levels(survey)
+        if not isinstance(self.prior_shares, str):
+            if self.prior_shares is not None and np.shape(self.prior_shares) != (bound._sizes.sum(),):
+                raise ValueError(
+                    f"prior_shares must have one share for each of the {bound._sizes.sum()} levels."
+                )
+            return bound
+        counts = (bound._indicators(survey.X).T @ survey.weights)[None] + 1
+        return bound.replace(prior_shares=bound._shares(counts, counts)["probabilities"][0])
+
+    def _with_levels(self, survey: Survey) -> Self:
         if self.levels is not None:
             if len(self.levels) != len(survey.names):
                 raise ValueError(
@@ -94,20 +115,24 @@ class Categorical(Kernel):
 
     def _indicators(self, X: Array) -> Any:
         """A sparse matrix (n, L) with a 1 for each cell's level."""
-        places, known = np.empty(X.shape, dtype=np.int32), np.empty(X.shape, dtype=bool)
-        for column, (levels, span) in enumerate(zip(self.levels, self._spans(), strict=True)):
-            nearest = np.minimum(np.searchsorted(levels, X[:, column]), len(levels) - 1)
-            places[:, column], known[:, column] = (
-                nearest + span.start,
-                np.take(levels, nearest) == X[:, column],
-            )
-        starts = np.append(0, known.sum(axis=1).cumsum())
-        return csr_array((np.ones(starts[-1]), places[known], starts), (len(X), self._sizes.sum()))
+        sizes, codes = self._sizes, np.array(X, order="C")
+        ends = np.array([(levels[0], levels[-1]) for levels in self.levels])
+        is_coded = (
+            (ends[:, 0] == 0) & (ends[:, 1] == sizes - 1) & (not (np.concatenate(self.levels) % 1).any())
+        )
+        for column in np.flatnonzero(~is_coded):
+            levels = np.asarray(self.levels[column])
+            nearest = np.minimum(levels.searchsorted(X[:, column]), len(levels) - 1)
+            codes[:, column] = np.where(levels[nearest] == X[:, column], nearest, -1)
+        with np.errstate(invalid="ignore"):
+            places = codes.astype(np.int32)
+        known = (places == codes) & (places >= 0) & (places < sizes)
+        places += (sizes.cumsum() - sizes).astype(np.int32)
+        starts = np.append(0, np.count_nonzero(known, axis=1).cumsum())
+        return csr_array((np.ones(starts[-1]), places[known], starts), (len(X), sizes.sum()))
 
     def _shares(self, counts: Array, empty: Array) -> Arrays:
-        totals = np.add.reduceat(counts, [span.start for span in self._spans()], axis=1).repeat(
-            self._sizes, 1
-        )
+        totals = np.add.reduceat(counts, self._sizes.cumsum() - self._sizes, axis=1).repeat(self._sizes, 1)
         return {"probabilities": np.divide(counts, totals, out=np.array(empty), where=totals > 0)}
 
     def init(self, X: Array, resp: Array) -> Arrays:
@@ -124,6 +149,16 @@ class Categorical(Kernel):
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
         return self._shares(stats["counts"] + self._pseudo_counts, params["probabilities"])
+
+    def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
+        return {
+            "probabilities": Simplex(sizes=(*self._sizes.tolist(),)).slopes(
+                params["probabilities"], stats["counts"]
+            )
+        }
+
+    def evaluator(self, params: Arrays) -> Evaluator:
+        return _CategoricalPass(self, params)
 
     def log_prior(self, params: Arrays) -> Array:
         log_prior: Array = xlogy(self._pseudo_counts, params["probabilities"]).sum(axis=1)
@@ -144,3 +179,19 @@ class Categorical(Kernel):
     def check_shapes(self, params: Arrays) -> None:
         if self.levels is None or params["probabilities"].shape[1:] != (self._sizes.sum(),):
             raise ValueError("Categorical needs levels, and a column of probabilities for each of them.")
+
+
+class _CategoricalPass(Evaluator):
+    """Finds each block's levels once, for both the densities and the counts."""
+
+    def __init__(self, kernel: Categorical, params: Arrays) -> None:
+        self.kernel, self.params, self.logs = kernel, params, log(params["probabilities"]).T
+        self.block_rows = max(2**19 // (self.logs.shape[1] + len(kernel.levels)), 64)
+
+    def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
+        indicators, logs = self.kernel._indicators(X), self.logs[:, kernels]
+        # With few levels, a dense product is faster. It would turn a chance of 0 into NaN.
+        if len(logs) < 6 * X.shape[1] and logs.shape[1] > 8 and logs.min() > -np.inf:
+            dense = indicators.toarray()
+            return logs.T @ dense.T, lambda resp: {"counts": resp @ dense}
+        return np.ascontiguousarray((indicators @ logs).T), lambda resp: {"counts": (indicators.T @ resp.T).T}

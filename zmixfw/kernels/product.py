@@ -125,10 +125,6 @@ class Product(Kernel):
         return True
 
     @property
-    def prior_clusters(self) -> int:  # type: ignore[override]
-        return max(family.prior_clusters for family in self._families())
-
-    @property
     def update_is_safe(self) -> bool:
         return all(family.update_is_safe for family in self._families())
 
@@ -198,6 +194,9 @@ class Product(Kernel):
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
         return dict(self._params(lambda g: g.family.update(g.params(params), g.stats(stats))))
+
+    def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
+        return dict(self._params(lambda g: g.family.slopes(g.params(params), g.stats(stats))))
 
     def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
         groups = self._groups()

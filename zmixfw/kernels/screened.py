@@ -1,6 +1,6 @@
 """A family that sets spikes, sentinels and wild cells aside before another family sees them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import attrs
@@ -10,8 +10,8 @@ from zmixfw.arrays import Array, Arrays, Index, count_kernels, log
 from zmixfw.domains import Domains, Simplex
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Evaluator, Summarise
-from zmixfw.kernels.shortcuts import evaluator_for, solver_for
-from zmixfw.kernels.support import Support
+from zmixfw.kernels.shortcuts import evaluator_for
+from zmixfw.kernels.wrapper import Wrapper
 from zmixfw.part import check_number
 from zmixfw.registry import resolve
 from zmixfw.survey import Survey
@@ -20,7 +20,7 @@ from zmixfw.survey.findings import Finding, blanked, is_at
 SPIKES = "spikes"
 
 
-class Screened(Kernel):
+class Screened(Wrapper):
     """Wraps a family that takes missing cells. Estimators do this themselves where a table needs it.
 
     A spike is a point mass, with a chance in each kernel. Sentinels and wild cells have the same chance in
@@ -42,13 +42,8 @@ class Screened(Kernel):
         array([[0.6, 0.4]])
     """
 
-    family: Any = "full"
     findings: Any = None
     spike_prior: float | None = None
-
-    @property
-    def _family(self) -> Kernel:
-        return self.family if isinstance(self.family, Kernel) else resolve(Kernel, self.family)
 
     @property
     def _findings(self) -> Mapping[int, Finding]:
@@ -67,8 +62,15 @@ class Screened(Kernel):
                 spiky.append((column, finding, slice(start, start := start + len(finding.spikes) + 1)))
         return spiky
 
-    def _own(self, params: Arrays) -> Arrays:
-        return {name: values for name, values in params.items() if name != SPIKES}
+    @property
+    def _sizes(self) -> tuple[int, ...]:
+        return tuple(span.stop - span.start for *_, span in self._spiky)
+
+    def _own(self, arrays: Arrays) -> Arrays:
+        return {name: values for name, values in arrays.items() if name != SPIKES}
+
+    def _shown(self, X: Array) -> Array:
+        return blanked(X, self._findings)
 
     def _inner(self, survey: Survey) -> Survey:
         """The survey as the wrapped family sees it."""
@@ -95,10 +97,10 @@ class Screened(Kernel):
             if not (finding.wild or finding.sentinels):
                 continue
             cells, (low, high) = X[:, column], finding.fences
-            terms = np.where(np.isnan(cells), 0, np.log1p(-finding.wild - sum(finding.sentinels.values())))
-            if finding.wild:
-                for fence, wild in ((low, cells < low), (high, cells > high)):
-                    for value in (*finding.spikes, *finding.sentinels):
+            terms = np.log1p(-finding.wild - sum(finding.sentinels.values())) * ~np.isnan(cells)
+            for fence, wild in ((low, cells < low), (high, cells > high)):
+                if wild.any():
+                    for value in finding.spikes:
                         wild &= ~is_at(cells, value)
                     chance = finding.wild / np.isfinite(finding.fences).sum() * abs(fence - finding.middle)
                     terms[wild] = np.log(chance) - 2 * np.log(abs(cells[wild] - finding.middle))
@@ -118,90 +120,67 @@ class Screened(Kernel):
         if not resolve(Kernel, self.family).allows_missing:
             raise ValueError(f"Screened needs a family that takes missing cells; got {self.family!r}.")
 
-    @property
-    def allows_missing(self) -> bool:
-        return True
-
-    @property
-    def allows_categories(self) -> bool:
-        return self._family.allows_categories
-
-    @property
-    def update_is_safe(self) -> bool:
-        return self._family.update_is_safe
-
     def domains(self) -> Domains:
-        sizes = tuple(len(finding.spikes) + 1 for _, finding, _ in self._spiky)
-        return {**self._family.domains(), **({SPIKES: Simplex(sizes=sizes)} if sizes else {})}
-
-    def supports(self, n_features: int) -> list[Support]:
-        return self._family.supports(n_features)
-
-    def check_data(self, survey: Survey, n_kernels: int) -> None:
-        self._family.check_data(self._inner(survey), n_kernels)
-
-    def check_values(self, X: Array, names: Sequence[Any]) -> None:
-        self._family.check_values(blanked(X, self._findings), names)
-
-    def check_shapes(self, params: Arrays) -> None:
-        self._family.check_shapes(self._own(params))
+        return {**self.inner.domains(), **({SPIKES: Simplex(sizes=self._sizes)} if self._sizes else {})}
 
     def embed(self, survey: Survey) -> Array:
         inner = self._inner(survey)
-        return np.hstack([self._family.embed(inner), 1.5 * self._outcomes(survey.X, inner.X).T])
+        return np.hstack([self.inner.embed(inner), 1.5 * self._outcomes(survey.X, inner.X).T])
 
     def bind(self, survey: Survey, groups: Array) -> Self:
         findings = survey.findings if self.findings is None else self.findings
-        family = self._family.bind(self._inner(survey), groups)
+        family = self.inner.bind(self._inner(survey), groups)
         aside = {column: own for column, own in findings.items() if own.sets_cells_aside}
         prior = self.spike_prior or (0.001 if len(survey.totals) == 2 else 0.1)
         return self.replace(family=family, findings=aside, spike_prior=prior)
-
-    def solver(self, frozen: Collection[str]) -> Kernel | None:
-        return self.replace(family=solver_for(self._family, [name for name in frozen if name != SPIKES]))
 
     def evaluator(self, params: Arrays) -> Evaluator:
         return _ScreenedPass(self, params)
 
     def init(self, X: Array, resp: Array) -> Arrays:
-        plain = blanked(X, self._findings)
+        plain = self._shown(X)
         shares = self._shares((self._outcomes(X, plain) @ resp).T)
         if shares:  # a kernel that has only a spike in some column starts there
             at_spikes = blanked(X, {c: attrs.evolve(own, spikes={}) for c, own in self._findings.items()})
             plain, resp = np.vstack([plain, at_spikes]), np.vstack([resp, 1e-6 * resp])
-        return {**self._family.init(plain, resp), **shares}
+        return {**self.inner.init(plain, resp), **shares}
 
     def log_density(self, params: Arrays, X: Array) -> Array:
-        plain = blanked(X, self._findings)
+        plain = self._shown(X)
         spikes = self._outcomes(X, plain).T @ _log_chances(params).T + self._common_log_density(X)[:, None]
-        densities: Array = self._family.log_density(self._own(params), plain) + spikes
+        densities: Array = self.inner.log_density(self._own(params), plain) + spikes
         return densities
 
     def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
-        plain = blanked(X, self._findings)
+        plain = self._shown(X)
         return {
-            **self._family.statistics(self._own(params), plain, resp),
+            **self.inner.statistics(self._own(params), plain, resp),
             SPIKES: (self._outcomes(X, plain) @ resp).T,
         }
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
-        return {**self._family.update(self._own(params), self._own(stats)), **self._shares(stats[SPIKES])}
+        return {**self.inner.update(self._own(params), self._own(stats)), **self._shares(stats[SPIKES])}
 
-    def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
-        return {**stats, **self._family.carry(self._own(stats), self._own(old), self._own(new))}
+    def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
+        own = (
+            {SPIKES: Simplex(sizes=self._sizes).slopes(params[SPIKES], stats[SPIKES])}
+            if SPIKES in params
+            else {}
+        )
+        return {**super().slopes(params, stats), **own}
 
     def log_prior(self, params: Arrays) -> Array:
-        log_prior: Array = self._family.log_prior(self._own(params)) + self._pseudo_rows * _log_chances(
+        log_prior: Array = self.inner.log_prior(self._own(params)) + self._pseudo_rows * _log_chances(
             params
         ).sum(axis=1)
         return log_prior
 
     def collapsed(self, params: Arrays, rows: Array) -> Array:
         is_spike = np.any([params[SPIKES][:, span.stop - 1] < 0.01 for *_, span in self._spiky], axis=0)
-        return np.asarray(self._family.collapsed(self._own(params), rows) & ~is_spike)
+        return np.asarray(self.inner.collapsed(self._own(params), rows) & ~is_spike)
 
     def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
-        rows = self._family.sample(self._own(params), kernels, rng)
+        rows = self.inner.sample(self._own(params), kernels, rng)
         for column, finding, span in self._spiky:
             drawn = (params[SPIKES][:, span].cumsum(axis=1)[kernels] < rng.random((len(rows), 1))).sum(axis=1)
             for place, value in enumerate(finding.spikes):
@@ -209,20 +188,20 @@ class Screened(Kernel):
         return rows
 
     def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
-        plain, own = blanked(X, self._findings), self._own(params)
-        cells = self._family.impute(own, plain, resp)
+        plain, own = self._shown(X), self._own(params)
+        cells = self.inner.impute(own, plain, resp)
         for column, finding, span in self._spiky:
             if (gaps := np.isnan(X[:, column])).any():
                 chances = params[SPIKES][:, span]
                 other = resp[gaps] * chances[:, -1]
                 share = other.sum(axis=1)
-                usual = self._family.impute(own, plain[gaps], other / share[:, None])[:, column]
+                usual = self.inner.impute(own, plain[gaps], other / share[:, None])[:, column]
                 cells[gaps, column] = resp[gaps] @ chances[:, :-1] @ list(finding.spikes) + share * usual
         return cells
 
     def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:
         spikes = sum(len(finding.spikes) for finding in self._findings.values()) * (SPIKES not in frozen)
-        return self._family.n_parameters(self._own(params), frozen) + spikes * count_kernels(params)
+        return self.inner.n_parameters(self._own(params), frozen) + spikes * count_kernels(params)
 
 
 def _log_chances(params: Arrays) -> Array:
@@ -233,7 +212,7 @@ class _ScreenedPass(Evaluator):
     kernel: Screened
 
     def __init__(self, kernel: Screened, params: Arrays) -> None:
-        self.kernel, self.inner = kernel, evaluator_for(kernel._family, kernel._own(params))
+        self.kernel, self.inner = kernel, evaluator_for(kernel.inner, kernel._own(params))
         self.log_chances, self.block_rows = _log_chances(params), self.inner.block_rows
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:

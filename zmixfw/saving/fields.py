@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 
 from zmixfw.arrays import take
@@ -11,16 +12,16 @@ from zmixfw.data.schema import Schema, Weighing
 from zmixfw.engine import Member, Point, State
 from zmixfw.engine.state import Mark
 from zmixfw.estimators.classifier import MixtureClassifier
-from zmixfw.estimators.fitted import Checkpoint, Fitted, Seen
+from zmixfw.estimators.fitted import Checkpoint, Choice, Fitted, Seen
 from zmixfw.estimators.mixture import Mixture
 from zmixfw.estimators.tuned_classifier import MixtureClassifierCV
 from zmixfw.estimators.tuning.average import Tuned, Voter
-from zmixfw.estimators.tuning.ranks import Ranks
 from zmixfw.model import MixtureModel
 from zmixfw.saving.values import is_registered
 from zmixfw.survey import Finding
 
 Fields: TypeAlias = dict[str, Any]
+CHOICE = "description", "kernel", "constraint", "temperature", "error", "trials"
 ESTIMATORS: dict[str, type[Any]] = {
     "Mixture": Mixture,
     "MixtureClassifier": MixtureClassifier,
@@ -111,6 +112,8 @@ def _write_fitted(fitted: Fitted) -> Fields:
         "history": list(fitted.history),
         "n_iter": fitted.n_iter,
         "bic_table": fitted.bic_table,
+        "choice": fitted.choice
+        and dict(zip(CHOICE, attrs.astuple(fitted.choice, recurse=False), strict=True)),
         "checkpoint": fitted.checkpoint and _write_checkpoint(fitted.checkpoint),
     }
 
@@ -138,6 +141,7 @@ def _read_fitted(f: Fields) -> Fitted:
         history=f["history"],
         n_iter=f["n_iter"],
         bic_table=f["bic_table"],
+        choice=f["choice"] and Choice(*(f["choice"][name] for name in CHOICE)),
         checkpoint=f["checkpoint"] and _read_checkpoint(f["checkpoint"]),
     )
 
@@ -225,7 +229,6 @@ def _write_tuned(tuned: Tuned) -> Fields:
             }
             for own in tuned.voters
         ],
-        "ranks": [[*item] for item in tuned.ranks.knots.items()],
         "temperature": tuned.temperature,
         "class_prior": tuned.class_prior,
         "trials": tuned.trials,
@@ -248,7 +251,6 @@ def _read_tuned(f: Fields) -> Tuned:
         schema=schema,
         seen=seen,
         voters=voters,
-        ranks=Ranks(dict(f["ranks"]), seen.findings),
         temperature=f["temperature"],
         class_prior=f["class_prior"],
         trials=f["trials"],

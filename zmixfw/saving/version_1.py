@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
+import attrs
 import numpy as np
 
 from zmixfw.estimators.training import count_parameters
-from zmixfw.kernels import Kernel, Product, ScaledKernel, StudentT
+from zmixfw.kernels import Kernel, Product, ScaledKernel, StudentT, Transformed
 from zmixfw.model import MixtureModel
 from zmixfw.registry import resolve
 from zmixfw.saving import values
 from zmixfw.saving.fields import Fields, read_estimator, read_model
 from zmixfw.trainers import Trainer
+
+FAR = np.array([1e150, 1e-13])
 
 
 def _part(fields: Fields) -> Any:
@@ -79,6 +82,7 @@ def _fitted(old: Fields, options: Fields) -> Fields:
         "history": old["history_"],
         "n_iter": old["n_iter_"],
         "bic_table": old.get("bic_table_"),
+        "choice": None,
         "checkpoint": attempt and {**attempt, "runs": []},
     }
 
@@ -89,15 +93,26 @@ def _counting_constants(kernel: Kernel) -> Kernel:
     return kernel.replace(constant_columns=()) if isinstance(kernel, ScaledKernel) else kernel
 
 
-def _tuned(old: Fields, options: Fields) -> Fields:
-    seen, names = old["estimators_"][0].fitted_.seen, ("estimator", "scale", "temperature", "weight")
-    voters = zip(
-        old["estimators_"], old["scales_"], old["temperatures_"], old["weights_"].tolist(), strict=True
+def _on_scores(estimator: Any, knots: dict[int, Any]) -> Any:
+    """The tuner mapped the columns itself, and clipped them. Nearly flat outer pieces do the same."""
+    flat = {c: np.column_stack([own[:, 0] - FAR, own, own[:, -1] + FAR]) for c, own in knots.items()}
+    fitted, model = estimator.fitted_, estimator.model_
+    parts = model.params, model.weights, model.class_prior, model.z, model.parents
+    return estimator.holding(
+        attrs.evolve(fitted, model=MixtureModel(Transformed(family=model.kernel, knots=flat), *parts))
     )
+
+
+def _tuned(old: Fields, options: Fields) -> Fields:
+    pairs = zip(old["estimators_"], old["scales_"], strict=True)
+    estimators = [
+        _on_scores(own, old["ranks_"]["knots"]) if scale == "ranks" else own for own, scale in pairs
+    ]
+    seen, names = old["estimators_"][0].fitted_.seen, ("estimator", "scale", "temperature", "weight")
+    voters = zip(estimators, old["scales_"], old["temperatures_"], old["weights_"].tolist(), strict=True)
     return {
         "data": _data(old, np.append(old["class_totals_"], seen.totals[-1]), [seen.low, seen.high]),
         "voters": [dict(zip(names, voter, strict=True)) for voter in voters],
-        "ranks": old["ranks_"]["knots"].items(),
         "temperature": old["temperature_"],
         "class_prior": old["class_prior_"],
         "trials": old["cv_results_"],

@@ -139,14 +139,18 @@ class Sketch:
             )
         # A column that varies only by rounding, as a sum of shares does, is constant.
         high = np.where(self.high - self.low <= 16 * np.spacing(sizes), self.low, self.high)
-        # Hashes depend on the columns' units; this order does not, nor on constant columns.
-        varies = high > self.low
-        places = np.nan_to_num((self.sample.X - self.low)[:, varies] / (high - self.low)[varies], nan=-1)
-        order = np.lexsort((places @ np.sqrt(np.arange(varies.sum()) + np.e), self.sample.labels))
+        order = neutral_order(self.sample.X, self.sample.labels, self.low, high)
         share = self.sample.weights.sum() / self.totals.sum()
         _, X, labels, weights = self.sample.take(order).scaled_to(self.totals * share)
         ranges = self.low, high, self.missing, names, n_levels
         return Survey(X, labels, weights, self.totals, *ranges, rows, np.arange(len(names)))
+
+
+def neutral_order(X: Array, labels: Array, low: Array, high: Array) -> Array:
+    """An order by class that, unlike that of the hashes, depends on neither units nor constant columns."""
+    varies = high > low
+    places = np.nan_to_num((X - low)[:, varies] / (high - low)[varies], nan=-1)
+    return np.asarray(np.lexsort((places @ np.sqrt(np.arange(varies.sum()) + np.e), labels)))
 
 
 def sketch(rows: Rows, n_classes: int) -> Sketch:

@@ -2,8 +2,9 @@
 
 from zmixfw.trainers.averaging import LambdaAveraging
 from zmixfw.trainers.base import Trainer
+from zmixfw.trainers.discriminative import Discriminative
 from zmixfw.trainers.em import EM, GEM, HardEM
 from zmixfw.trainers.split import Split
 from zmixfw.trainers.squarem import Squarem
 
-__all__ = ["EM", "GEM", "HardEM", "LambdaAveraging", "Split", "Squarem", "Trainer"]
+__all__ = ["EM", "GEM", "Discriminative", "HardEM", "LambdaAveraging", "Split", "Squarem", "Trainer"]

@@ -50,10 +50,10 @@ class LambdaAveraging(Trainer):
             fits.append(trainer.fit(own, start and own.point(start.params, start.weights)))
         return Fit([m for fit in fits for m in fit.members], [run for fit in fits for run in fit.runs])
 
-    def _init(self, problem: Problem, place: int) -> MixtureModel | str:
+    def _init(self, problem: Problem, place: int) -> Any:
         """If the start is itself such an average, each λ continues from its own kernels."""
         init, size = problem.init, problem.n_kernels
-        if isinstance(init, str) or init.n_kernels != len(self.lams) * size:
+        if not isinstance(init, MixtureModel) or init.n_kernels != len(self.lams) * size:
             return init
         own = slice(place * size, (place + 1) * size)
         return MixtureModel(init.kernel, take(init.params, own), init.weights[own] / init.weights[own].sum(0))

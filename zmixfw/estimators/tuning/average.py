@@ -8,10 +8,9 @@ import numpy as np
 
 from zmixfw.arrays import Array, log, normalise
 from zmixfw.data.schema import Schema
+from zmixfw.estimators import calibration
 from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.fitted import Predictor, Seen
-from zmixfw.estimators.tuning import blend
-from zmixfw.estimators.tuning.ranks import Ranks
 
 
 class Voter(NamedTuple):
@@ -30,7 +29,6 @@ class Tuned:
     schema: Schema
     seen: Seen
     voters: Sequence[Voter]
-    ranks: Ranks
     temperature: float
     class_prior: Array
     trials: Mapping[str, list[Any]]
@@ -39,27 +37,28 @@ class Tuned:
 
     @property
     def predictor(self) -> "Average":
-        voters = [(voter.estimator.fitted_.predictor, *voter[1:]) for voter in self.voters]
-        return Average(voters, self.ranks, self.temperature, self.class_prior, self.seen.totals[:-1])
+        voters = [
+            (voter.estimator.fitted_.predictor, voter.temperature, voter.weight) for voter in self.voters
+        ]
+        return Average(voters, self.temperature, self.class_prior, self.seen.totals[:-1])
 
 
 @attrs.frozen(eq=False)
 class Average:
     """Answers for numeric rows (n, d)."""
 
-    voters: Sequence[tuple[Predictor, str, float, float]]
-    ranks: Ranks
+    voters: Sequence[tuple[Predictor, float, float]]
     temperature: float
     class_prior: Array
     totals: Array
 
     def class_posterior(self, X: Array) -> Array:
-        scaled, shares = {"raw": X, "ranks": self.ranks(X)}, self.totals / self.totals.sum()
-        average = sum(
-            weight * blend.tempered(predictor.class_log_posterior(scaled[scale]), temperature, shares)
-            for predictor, scale, temperature, weight in self.voters
-        )
-        chances = blend.finished(np.asarray(average), self.temperature, shares, self.totals.sum())
+        shares, average = self.totals / self.totals.sum(), np.zeros((len(X), len(self.totals)))
+        for predictor, temperature, weight in self.voters:
+            evidence = np.maximum(predictor.class_log_posterior(X) - log(shares), -1e6)
+            average += weight * calibration.tempered(evidence, temperature, shares)
+        chances = calibration.tempered(calibration.evidence(average, shares), self.temperature, shares)
+        chances = calibration.humbled(chances, shares, self.totals.sum())
         return normalise(chances * (self.class_prior / shares), 1, chances)
 
     def class_log_posterior(self, X: Array) -> Array:

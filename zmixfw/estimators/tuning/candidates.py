@@ -1,79 +1,184 @@
-"""The models that are tried, and how they grow."""
+"""The models that are tried, and how each is trained at a given size."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import attrs
 import numpy as np
-from sklearn.base import clone
 
 from zmixfw.arrays import Array
-from zmixfw.constraints import Constraint
-from zmixfw.estimators.classifier import MixtureClassifier
-from zmixfw.kernels import DiagonalGaussian, FactorAnalyser, FullGaussian, Kernel, ScaledKernel, StudentT
-from zmixfw.registry import resolve
+from zmixfw.constraints import AdaptiveR, Constraint, Separate
+from zmixfw.constraints.base import starting_r
+from zmixfw.data.schema import Schema
+from zmixfw.engine.clusters import Partition
+from zmixfw.estimators import setup
+from zmixfw.estimators.fitted import Fitted
+from zmixfw.estimators.training import Options, train, train_on
+from zmixfw.kernels import (
+    Categorical,
+    DiagonalGaussian,
+    FactorAnalyser,
+    FullGaussian,
+    Kernel,
+    Product,
+    ScaledKernel,
+    StudentT,
+    TiedGaussian,
+    Transformed,
+)
+from zmixfw.part import Part
+from zmixfw.survey import Survey
+from zmixfw.trainers import EM, Discriminative, Trainer
 
 MAX_FULL_FEATURES = 200
+QUICK_STEPS = 2  # from k-means, these classify as well as a converged fit, at a fraction of the cost
 
 
-def default_candidates(d: int) -> list[tuple[str, MixtureClassifier]]:
-    """Pairs of a scale and a classifier, for d numeric columns. Shrinkage grows with d."""
+class Stage(NamedTuple):
+    """Some more training, after the first few steps."""
 
-    def quick(kernel: Kernel, constraint: str = "separate") -> MixtureClassifier:
-        # A few steps from k-means classify as well as a converged fit, at a fraction of the cost.
-        options = {"trainer": "em", "init": "class-kmeans", "n_init": 1, "max_iter": 3, "tol": 1e-3}
-        return MixtureClassifier(kernel=kernel, constraint=constraint, **options)  # type: ignore[arg-type]
-
-    diagonal = DiagonalGaussian(prior_strength=3, prior_sphericity=0.2)
-    kernels: dict[str, list[Kernel]]
-    if d > MAX_FULL_FEATURES:
-        factors: list[Kernel] = [
-            FactorAnalyser(n_factors=q, prior_strength=10, prior_sphericity=0.5) for q in (3, 12)
-        ]
-        kernels = {"raw": [diagonal, *factors], "ranks": [diagonal, *factors]}
-    else:
-        loose = FullGaussian(prior_strength=1 + d / 8, prior_sphericity=0.05)
-        pooled = FullGaussian(prior_strength=8 + 2 * d, prior_sphericity=0.1, smallest_size=1)
-        rounded = FullGaussian(prior_strength=30 + 8 * d, prior_sphericity=0.8, smallest_size=1)
-        robust = StudentT(dof=4, prior_strength=2 + d / 2, prior_sphericity=0.2)
-        kernels = {"raw": [loose, pooled, robust, diagonal], "ranks": [loose, rounded, robust, diagonal]}
-    sharing = (
-        diagonal if d > MAX_FULL_FEATURES else FullGaussian(prior_strength=2 + d / 2, prior_sphericity=0.5)
-    )
-    separate = [(scale, quick(kernel)) for scale, own in kernels.items() for kernel in own]
-    return [*separate, ("raw", quick(sharing, "adaptive"))]
+    trainer: Trainer
+    steps: int
 
 
-def has_fixed_size(candidate: MixtureClassifier) -> bool:
-    implied = resolve(Constraint, candidate.constraint).implied_n_kernels()
-    return candidate.n_kernels is not None or implied is not None or not isinstance(candidate.init, str)
+@attrs.frozen(eq=False)
+class Candidate:
+    """A way to train. A `quick` one starts from a partition of the rows, and may go on through `stages`."""
+
+    options: Options
+    quick: bool = True
+    stages: tuple[Stage, ...] = ()
+    source: Any = None
+
+    @property
+    def scale(self) -> str:
+        kernel = self.options.kernel
+        return (
+            "ranks"
+            if isinstance(kernel.rest if isinstance(kernel, Product) else kernel, Transformed)
+            else "raw"
+        )
+
+    def sized(self, sizes: Array) -> "Candidate":
+        """With as many kernels as `sizes` (K,) gives the classes, unless it has a size of its own."""
+        if self.options.n_kernels is not None:
+            return self
+        constraint = self.options.constraint
+        if "sizes" in constraint.get_params(deep=False):
+            constraint = constraint.replace(sizes=sizes.tolist())
+        return attrs.evolve(
+            self, options=self.options.replace(n_kernels=int(sizes.sum()), constraint=constraint)
+        )
+
+    def partition(self, schema: Schema, survey: Survey, seed: int) -> Partition:
+        kernel = setup.screened(setup.kernel_for(self.options.kernel, schema.columns), survey)
+        return Partition.of(kernel.embed(survey), survey, seed)
+
+    def train(self, schema: Schema, survey: Survey, start: Array | None) -> Fitted:
+        """`start` (s,) gives each of the survey's rows a kernel, unless the scheme's mask forbids that."""
+        options, known = self.options, survey.labels >= 0
+        if (
+            start is not None
+            and starting_r(options.constraint, options.n_kernels or 0, schema.classes)[
+                start[known], survey.labels[known]
+            ].all()
+        ):
+            options = options.replace(init=start)
+        fitted = train(options, schema, survey)
+        for stage in self.stages:
+            fitted = train_on(options.replace(trainer=stage.trainer, max_iter=stage.steps), fitted, survey)
+        return fitted
+
+    def __str__(self) -> str:
+        stages = (f"{_in_words(stage.trainer)} × {stage.steps}" for stage in self.stages)
+        return ", ".join([_in_words(self.options.kernel), _in_words(self.options.constraint), *stages])
 
 
-def sized(candidate: MixtureClassifier, per_class: int, shares: Array) -> Any:
-    """A copy with about `per_class` kernels a class. A scheme with `sizes` gives larger classes more."""
-    if has_fixed_size(candidate):
-        return clone(candidate)
-    sizes = np.maximum((shares * len(shares) * per_class + 1e-9).round(), 1).astype(int)
-    sizes = sizes if per_class > 1 else np.ones_like(sizes)
-    constraint = resolve(Constraint, candidate.constraint)
-    if "sizes" in constraint.get_params():
-        constraint = constraint.replace(sizes=sizes.tolist())
-    kernel = resolve(Kernel, candidate.kernel)
-    if isinstance(kernel, ScaledKernel) and kernel.prior_clusters == ScaledKernel().prior_clusters:
-        kernel = kernel.replace(prior_clusters=int(sizes.sum()))  # many small kernels need a finer scale
-    return clone(candidate).set_params(n_kernels=int(sizes.sum()), kernel=kernel, constraint=constraint)
-
-
-def describe(candidate: MixtureClassifier) -> str:
-    parts = resolve(Kernel, candidate.kernel), resolve(Constraint, candidate.constraint)
-    options = [
-        {
-            name: value
-            for name, value in part.get_params(deep=False).items()
-            if isinstance(value, int | float) and value and name != "prior_clusters"
-        }
-        for part in parts
+def _in_words(part: Part) -> str:
+    if isinstance(part, Product) and part.rest is not None:
+        return " and ".join(
+            _in_words(own) if isinstance(own, Part) else own
+            for own in [part.rest, *(own for own, _ in part.parts)]
+        )
+    if isinstance(part, Transformed):
+        return f"{_in_words(part.inner)} on normal scores"
+    options = part.get_params(deep=False).items()
+    shown = [
+        f"{name}={value:.3g}"
+        for name, value in options
+        if type(value) in (int, float) and value and name != "smallest_size"
     ]
-    return ", ".join(
-        type(part).__name__
-        + (f"({', '.join(f'{name}={value:.3g}' for name, value in own.items())})" if own else "")
-        for part, own in zip(parts, options, strict=True)
+    return type(part).__name__ + (f"({', '.join(shown)})" if shown else "")
+
+
+def quick(options: Options, survey: Survey, **changes: Any) -> Candidate:
+    """Where most rows are unlabelled, they must be given time to shape the kernels."""
+    steps = QUICK_STEPS if survey.totals[-1] < survey.totals[:-1].sum() else 10 * QUICK_STEPS
+    trainer = EM() if steps == QUICK_STEPS else options.trainer
+    return Candidate(
+        options.replace(trainer=trainer, n_init=1, max_iter=steps, tol=1e-4, init="class-kmeans", **changes)
     )
+
+
+def repeats(survey: Survey) -> float:
+    """The weight of a typical distinct row. Shrinkage grows with it, or copies would count as evidence."""
+    return max(float(np.median(survey.weights)), 1.0) if (survey.n_levels == 0).sum() > 1 else 1.0
+
+
+def default_parts(survey: Survey, thorough: bool) -> list[tuple[Kernel, Constraint]]:
+    """Pairs of a family and a scheme, the most generally useful first. Shrinkage grows with the columns."""
+    d, rows = n_numeric(survey), repeats(survey)
+
+    def shrunk(family: type[ScaledKernel], strength: float, sphericity: float, **options: Any) -> Kernel:
+        return family(prior_strength=rows * strength, prior_sphericity=sphericity, **options)
+
+    diagonal = shrunk(DiagonalGaussian, 8, 0.7)
+    if d > MAX_FULL_FEATURES:
+        few, many = (shrunk(FactorAnalyser, 10, 0.5, n_factors=q) for q in (3, 12))
+        sharing, kernels = diagonal, [diagonal, many, Transformed(family=few)]
+        kernels += [few, Transformed(family=diagonal), Transformed(family=many)] * thorough
+    else:
+        loose, robust = shrunk(FullGaussian, 1 + d / 8, 0.05), shrunk(StudentT, 2 + d / 2, 0.2, dof=4)
+        pooled = shrunk(FullGaussian, 8 + 2 * d, 0.1, smallest_size=1)
+        rounded = shrunk(FullGaussian, 30 + 8 * d, 0.8, smallest_size=1)
+        sharing = shrunk(FullGaussian, 2 + d / 2, 0.5)
+        kernels = [loose, pooled, diagonal, Transformed(family=robust), Transformed(family=rounded)]
+        kernels += [robust, Transformed(family=loose), Transformed(family=diagonal)] * thorough
+    pairs: list[tuple[Kernel, Constraint]] = [
+        (sharing, AdaptiveR()),
+        *((kernel, Separate()) for kernel in kernels),
+    ]
+    if not d:
+        return [
+            (_beside_text(diagonal, survey, s), own)
+            for s, own in ((2, AdaptiveR()), (1, Separate()), (8, Separate()))
+        ]
+    return [(_beside_text(kernel, survey, 4), constraint) for kernel, constraint in pairs]
+
+
+def refined(options: Options, survey: Survey) -> list[Candidate]:
+    """Logistic regression, as a mixture. For text columns, also a growing one, to find interactions."""
+    d, rows = n_numeric(survey), repeats(survey)
+    family = DiagonalGaussian if d > MAX_FULL_FEATURES else TiedGaussian
+    kernel = _beside_text(family(prior_strength=rows * (1 + d / 8), smallest_size=1), survey, 4)
+    plans = [(len(survey.totals) - 1, 3, 20), *[(None, 0.05, 30)] * int((survey.n_levels > 0).sum() > 1)]
+    return [
+        attrs.evolve(
+            quick(options, survey, kernel=kernel, constraint=Separate(), n_kernels=size),
+            stages=(Stage(Discriminative(stiffness=stiffness * rows, trainer=None), steps),),
+        )
+        for size, stiffness, steps in plans
+    ]
+
+
+def n_numeric(survey: Survey) -> int:
+    return int(((survey.n_levels == 0) & (survey.low < survey.high)).sum())
+
+
+def _beside_text(kernel: Kernel, survey: Survey, strength: float) -> Kernel:
+    levels, text = (
+        Categorical(prior_strength=strength, prior_shares="seen"),
+        np.flatnonzero(survey.n_levels).tolist(),
+    )
+    if len(text) == len(survey.names):
+        return levels
+    return Product(parts=[(levels, text)], rest=kernel) if text else kernel

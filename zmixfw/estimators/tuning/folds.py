@@ -12,10 +12,14 @@ from zmixfw.data.schema import Schema
 from zmixfw.data.source import Partition, Source
 from zmixfw.part import check_number
 from zmixfw.survey import Survey
+from zmixfw.survey.findings import blanked
+from zmixfw.survey.sketch import neutral_order
 
 MAX_TUNING_ROWS = 20_000
 CLASS_ROWS = 32  # kept from each class, however rare
 MAX_CHANCES = 2**25
+ENOUGH_HELD_OUT = 1200
+MAX_FOLD_CELLS = 12_000_000  # each fold holds its own copy of the rows
 
 
 class Part(NamedTuple):
@@ -75,6 +79,20 @@ def tuning_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: 
     X = whole.X[used] if is_sampled else source.pick(used, lambda part: schema.columns.encode(part.X))
     placed = [[part._replace(rows=used.searchsorted(part.rows)) for part in fold] for fold in folds]
     return TuningRows(X, labels[used], [(train, test) for train, test in placed])
+
+
+def sample_rows(survey: Survey, seed: int) -> TuningRows:
+    """Folds of the survey's sample. Copies of a row stay together, and order and partitions do not matter."""
+    plain = blanked(survey.X, survey.findings)  # a sentinel's value must not decide a row's fold
+    order = neutral_order(plain, survey.labels, np.fmin.reduce(plain), np.fmax.reduce(plain))
+    dealt = _dealt(None, survey.labels[order], None, np.random.default_rng(seed))
+    pairs = [(np.sort(order[train]), np.sort(order[test])) for train, test in dealt]
+    wanted = min(-(-ENOUGH_HELD_OUT // len(pairs[0][1])), max(MAX_FOLD_CELLS // survey.X.size, 1))
+    folds = [
+        (Part(train, survey.weights[train]), Part(test, survey.weights[test]))
+        for train, test in pairs[:wanted]
+    ]
+    return TuningRows(survey.X, survey.labels, folds)
 
 
 def _labels_and_weights(source: Source, schema: Schema) -> tuple[Array, Array]:

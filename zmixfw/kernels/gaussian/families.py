@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from zmixfw.arrays import Array, Arrays, add, slices
+from zmixfw.arrays import Array, Arrays, add, distinct, slices
 from zmixfw.domains import Domains, Positive, PositiveDefinite, Real
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Evaluator
@@ -96,13 +96,19 @@ class Gaussian(ScaledKernel):
         own = {"means": d, self.spread: 1 if self.is_round else d * (d + 1) // 2 if self.has_matrix else d}
         return sum(
             own.get(name, domain.to_free(params[name][:1]).size)
-            * (len(np.unique(params[name], axis=0)) if domain.tied else len(params[name]))
+            * (len(distinct(params[name])) if domain.tied else len(params[name]))
             for name, domain in self.domains().items()
             if name not in frozen
         )
 
     def collapsed(self, params: Arrays, rows: Array) -> Array:
         return self.has_collapsed(self.start_pass(params).conditional_variances(), rows)
+
+    def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
+        first, spread = stats["first"], params[self.spread]
+        if self.has_matrix:
+            return {"means": np.linalg.solve(spread, first[..., None])[..., 0] * self.unit}
+        return {"means": first / self.with_constants(spread, first.shape[1]) * self.unit}
 
     def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
         return recentre(stats, new["means"] - old["means"])

@@ -35,8 +35,6 @@ class ScaledKernel(Kernel):
             within rough clusters of the training rows, which each kernel scales to its own size.
         prior_sphericity: From 0 (default) to 1: how far that default is blended with a sphere in
             standardised columns.
-        prior_clusters: How many rough clusters give that default, if there are rows enough. More give a
-            finer scale, which suits hundreds of kernels. Default: 10.
         smallest_size: The least factor by which a kernel may scale `prior_scale`, from 0 to 1. Default: no
             scaling of a given `prior_scale`, and otherwise far below the narrowest cluster in the data.
         steps: The unit that each column is rounded to, (d,), or 0 for none. A kernel's variance in a column
@@ -47,7 +45,6 @@ class ScaledKernel(Kernel):
     prior_strength: float | None = None
     prior_scale: Any = None
     prior_sphericity: float = 0.0
-    prior_clusters: int = 10
     smallest_size: float | None = None
     steps: Any = None
     constant_columns: tuple[int, ...] = ()
@@ -90,7 +87,6 @@ class ScaledKernel(Kernel):
             check_number("prior_strength", self.prior_strength, 0)
         if self.smallest_size is not None:
             check_number("smallest_size", self.smallest_size, 0, 1, above=True)
-        check_number("prior_clusters", self.prior_clusters, 1, whole=True)
         check_number("prior_sphericity", self.prior_sphericity, 0, 1)
 
     def screens(self, survey: Survey) -> Array:

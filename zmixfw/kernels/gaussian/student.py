@@ -84,18 +84,24 @@ class _StudentPass(Evaluator):
         sizes, size_of = np.unique((~np.isnan(self.varying(X))).sum(axis=1), return_inverse=True)
         size_of = size_of if len(sizes) > 1 else size_of[:1]
         half, halves = self.dof[kernels, None] / 2, sizes / 2
-        shapes = (half + halves)[:, size_of]
+        shapes = (half + halves).take(size_of, axis=1)
         excess = np.maximum(log_peak - log_density, 0) / half
         log_stretch = np.log1p(excess)
         constants = gammaln(half + halves) - gammaln(half) - halves * np.log(half)
 
         def summarise(resp: Array) -> Arrays:
-            u = shapes / half / (1 + excess)
-            log_u = (digamma(half + halves) - np.log(half))[:, size_of] - log_stretch
-            tails = (resp * (u - log_u - 1)).sum(axis=1)
-            return {**moments(resp * u, resp), "rows": resp.sum(axis=1), "tails": tails}
+            scaled = resp * (shapes / half)
+            scaled /= 1 + excess
+            sums = {**moments(scaled, resp), "rows": resp.sum(axis=1)}
+            # Σ resp (u − log u − 1), where the part of log u that goes with a row's size is summed by size.
+            by_size = resp @ np.eye(len(sizes))[size_of] if len(sizes) > 1 else sums["rows"][:, None]
+            log_u = (by_size * (digamma(half + halves) - np.log(half))).sum(axis=1)
+            log_u -= np.einsum("mn,mn->m", resp, log_stretch)
+            return {**sums, "tails": scaled.sum(axis=1) - log_u - sums["rows"]}
 
-        return np.ascontiguousarray(log_peak + constants[:, size_of] - shapes * log_stretch), summarise
+        return np.ascontiguousarray(
+            log_peak + constants.take(size_of, axis=1) - shapes * log_stretch
+        ), summarise
 
     def finish(self, sums: Arrays) -> Arrays:
         return self.gaussian.finish(sums)

@@ -1,0 +1,160 @@
+"""A family on monotone transforms of the columns."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import attrs
+import numpy as np
+from scipy.special import ndtri
+
+from zmixfw.arrays import Array, Arrays, Index
+from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.shortcuts import evaluator_for
+from zmixfw.kernels.wrapper import Wrapper
+from zmixfw.survey import Finding, Survey
+
+KNOTS = 33
+
+
+class Transformed(Wrapper):
+    """Wraps a continuous family, which sees each column's normal scores, so that skew does no harm.
+
+    The density has the Jacobian, and rows are drawn and filled in the columns' own units. The parameters are
+    the family's, on the scale of the scores. A filled cell is the value at its expected score.
+
+    Args:
+        family: A name or an instance. Default: "full".
+        knots: By column number, an array (2, any) of values and their scores, both increasing. The map is
+            linear between them, and has their overall slope outside. Default: 33 quantiles of each column.
+
+    Example:
+        >>> from zmixfw import Mixture
+        >>> X = np.exp(2 * np.random.default_rng(0).normal(size=(500, 1)))
+        >>> bool(Mixture(kernel=Transformed()).fit(X).score(X) > Mixture().fit(X).score(X) + 1)
+        True
+    """
+
+    knots: Any = None
+
+    def validate(self) -> None:
+        super().validate()
+        for knots in map(np.asarray, (self.knots or {}).values()):
+            if (
+                knots.ndim != 2
+                or len(knots) != 2
+                or knots.shape[1] < 2
+                or (knots[:, 1:] <= knots[:, :-1]).any()
+            ):
+                raise ValueError("knots must give each column two rows of increasing numbers.")
+
+    def _shown(self, X: Array) -> Array:
+        return _Map(self.knots or {})(X)[0]
+
+    def _with_knots(self, survey: Survey) -> Self:
+        if self.knots is not None:
+            return self
+        columns = np.flatnonzero((survey.n_levels == 0) & (survey.low < survey.high)).tolist()
+        knots = {column: _normal_scores(survey.X[:, column], survey.weights) for column in columns}
+        return self.replace(knots={column: own for column, own in knots.items() if own.shape[1] > 1})
+
+    def _inner(self, survey: Survey) -> Survey:
+        # A step becomes the distance that it spans about the median.
+        own, steps = self._with_knots(survey), survey.steps
+        middles = np.zeros(len(steps))
+        middles[list(own.knots)] = [values[abs(scores).argmin()] for values, scores in own.knots.values()]
+        around = np.clip([middles - steps, middles, middles + steps], survey.low, survey.high)
+        shown = own._shown(np.vstack([survey.low, survey.high, around, survey.X]))
+        spans = np.diff(shown[2:5], axis=0).max(axis=0)
+        findings = {column: Finding(float(spans[column])) for column in np.flatnonzero(steps).tolist()}
+        return attrs.evolve(survey, X=shown[5:], low=shown[0], high=shown[1], findings=findings)
+
+    def screens(self, survey: Survey) -> Array:
+        return self.inner.screens(survey)
+
+    def check_data(self, survey: Survey, n_kernels: int) -> None:
+        self.inner.check_data(survey, n_kernels)
+
+    def bind(self, survey: Survey, groups: Array) -> Self:
+        return Wrapper.bind(self._with_knots(survey), survey, groups)
+
+    def evaluator(self, params: Arrays) -> Evaluator:
+        return _TransformedPass(self, params)
+
+    def log_density(self, params: Arrays, X: Array) -> Array:
+        scores, log_slopes = _Map(self.knots or {})(X)
+        densities: Array = self.inner.log_density(params, scores) + log_slopes[:, None]
+        return densities
+
+    def _unmapped(self, scores: Array) -> Array:
+        return _Map({column: np.asarray(own)[::-1] for column, own in (self.knots or {}).items()})(scores)[0]
+
+    def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
+        return self._unmapped(self.inner.sample(params, kernels, rng))
+
+    def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
+        return self._unmapped(self.inner.impute(params, self._shown(X), resp))
+
+
+def _normal_scores(cells: Array, weights: Array) -> Array:
+    """Knots at mid-ranks, so that a heap of equal values at one end is not sent far into the tail."""
+    seen = ~np.isnan(cells)
+    values, places = np.unique(cells[seen], return_inverse=True)
+    masses = np.bincount(places, weights[seen], len(values))
+    levels = ((masses.cumsum() - masses / 2) / max(masses.sum(), 1e-300)).round(12).clip(1e-9, 1 - 1e-9)
+    kept = np.unique(levels.searchsorted(np.linspace(0, 1, KNOTS)).clip(max=len(values) - 1))[: len(values)]
+    kept = kept[np.diff(levels[kept], prepend=0) > 0]
+    return np.array([values[kept], ndtri(levels[kept])])
+
+
+class _Map:
+    """Piecewise linear maps of some columns, with the pieces of all of them in one table."""
+
+    def __init__(self, knots: Mapping[int, Any]) -> None:
+        self.columns, self.knots = list(knots), [np.asarray(own, dtype=float) for own in knots.values()]
+        sizes, table = (
+            np.array([own.shape[1] for own in self.knots], dtype=int),
+            np.hstack([np.empty((2, 0)), *self.knots]),
+        )
+        firsts = sizes.cumsum() - sizes
+        self.starts, own = firsts + np.arange(len(sizes)), np.arange(len(sizes)).repeat(sizes + 1)
+        places, first, size = np.arange(len(own)) - self.starts[own], firsts[own], sizes[own]
+        is_outer = (places == 0) | (places == size)
+        rise = (
+            table[:, first + np.where(is_outer, size - 1, places)]
+            - table[:, first + np.where(is_outer, 0, places - 1)]
+        )
+        # Measuring from a piece's inner end keeps a very long one accurate.
+        self.sources, self.targets = table[:, first + places - (places > size // 2)]
+        self.slopes = rise[1] / rise[0]
+
+    def __call__(self, X: Array) -> tuple[Array, Array]:
+        """The mapped rows, and the log Jacobian (n,) of their observed cells."""
+        mapped = np.array(X.T, dtype=float, order="C")
+        cells = mapped[self.columns]
+        pieces = np.empty(cells.shape, dtype=np.intp)
+        for place, knots in enumerate(self.knots):
+            pieces[place] = knots[0].searchsorted(cells[place])
+        pieces += self.starts[:, None]
+        log_slopes = np.log(self.slopes).take(pieces).sum(axis=0, where=~np.isnan(cells))
+        mapped[self.columns] = (cells - self.sources.take(pieces)) * self.slopes.take(
+            pieces
+        ) + self.targets.take(pieces)
+        return mapped.T, log_slopes
+
+
+class _TransformedPass(Evaluator):
+    def __init__(self, kernel: Transformed, params: Arrays) -> None:
+        self.map, self.inner = _Map(kernel.knots or {}), evaluator_for(kernel.inner, params)
+        self.block_rows = self.inner.block_rows
+
+    def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
+        scores, log_slopes = self.map(X)
+        densities, summarise = self.inner(scores, kernels)
+        densities += log_slopes
+        return densities, summarise
+
+    def finish(self, sums: Arrays) -> Arrays:
+        return self.inner.finish(sums)
+
+    def log_prior(self) -> Array:
+        return self.inner.log_prior()

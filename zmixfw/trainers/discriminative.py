@@ -1,0 +1,164 @@
+"""Refine a fit so that it tells the classes apart."""
+
+from functools import partial
+from typing import Any, cast
+
+import attrs
+import numpy as np
+
+from zmixfw.arrays import Array, Arrays, add, log, slices
+from zmixfw.compute.rows import Batch
+from zmixfw.domains import Chart
+from zmixfw.engine import Fit, Objective, Point, Problem, State, run
+from zmixfw.kernels import Evaluator
+from zmixfw.kernels.shortcuts import evaluator_for
+from zmixfw.part import check_number
+from zmixfw.registry import resolve
+from zmixfw.softmax import softmax
+from zmixfw.trainers.base import Trainer
+
+REMEMBERED = 10
+CACHE_VALUES = 2**17
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Conditional(Objective):
+    """Σ log P(k | x) over the labelled rows, less a penalty on the distance from the origin of `chart`.
+
+    Its states have no statistics, but the gradient (M, p) in their memory.
+    """
+
+    chart: Chart
+    stiffness: float
+
+    def expect(self, problem: Problem, point: Point) -> State:
+        evaluator, totals = evaluator_for(problem.kernel, point.params), problem.survey.totals[:-1]
+        joint = point.weights * totals / totals.sum()
+        with np.errstate(all="ignore"):
+            value, *sums = problem.rows.reduce(partial(_both_sides, evaluator, joint), _merge)
+        own, overall = (problem.kernel.slopes(point.params, evaluator.finish(side)) for side in sums)
+        slopes = np.hstack([own[name] - overall[name] for name in self.chart.domains])
+        offset, nothing = self.chart.to_free(point.params) - self.chart.origin, np.zeros_like(joint)
+        value -= self.stiffness / 2 * (offset**2).sum()
+        return State(
+            point, float(value), {}, nothing, nothing, {"gradient": slopes - self.stiffness * offset}
+        )
+
+
+_Sides = tuple[float, Arrays, Arrays]
+
+
+def _both_sides(evaluator: Evaluator, joint: Array, batch: Batch) -> _Sides:
+    """Σ log P(k | x), and the statistics of the rows given their classes and without them."""
+    total: _Sides = 0.0, {}, {}
+    own, overall = log(joint), log(joint.sum(axis=1, keepdims=True))
+    for start, stop in (span for span in batch.runs if batch.labels[span[0]] >= 0):
+        for rows in slices(start, stop, min(evaluator.block_rows, max(CACHE_VALUES // len(joint), 64))):
+            densities, summarise = evaluator(batch.X[rows], slice(None))
+            sides = densities + own[:, batch.labels[start], None], np.add(densities, overall, out=densities)
+            terms = softmax(sides[0]) - softmax(sides[1])
+            if batch.weights is not None:
+                for values in (terms, *sides):
+                    values *= batch.weights[rows]
+            total = _merge(total, (float(terms.sum()), summarise(sides[0]), summarise(sides[1])))
+    return total
+
+
+def _merge(left: _Sides, right: _Sides) -> _Sides:
+    return left[0] + right[0], add(left[1], right[1]), add(left[2], right[2])
+
+
+class Discriminative(Trainer):
+    """Fits, then raises Σ log P(k | x) by L-BFGS, under a penalty on leaving that fit.
+
+    It moves the parameters for which the family gives `slopes`: the chances of levels and spikes, and
+    Gaussian means. That mends the harm of treating a kernel's columns as independent, as logistic regression
+    mends naive Bayes. The result is still a mixture, but describes the rows a little less well.
+
+    Args:
+        stiffness: The penalty is half of this times the squared change, in the family's free coordinates.
+            Default: 1.
+        trainer: What makes the first fit, as a name or an instance. None refines the start.
+            Default: "squarem".
+
+    Example:
+        >>> from zmixfw import MixtureClassifier
+        >>> parts = {"kernel": "categorical", "constraint": "separate", "trainer": Discriminative()}
+        >>> fitted = MixtureClassifier(2, **parts)
+        >>> len(fitted.fit([[0, 0], [0, 0], [1, 1], [1, 1], [1, 1]], [0, 0, 0, 1, 1]).history_)
+        2
+    """
+
+    stiffness: float = 1.0
+    trainer: Any = "squarem"
+
+    def validate(self) -> None:
+        check_number("stiffness", self.stiffness, 0, above=True)
+        if self.trainer is not None:
+            resolve(Trainer, self.trainer)
+
+    def fit(self, problem: Problem, start: Point | None = None) -> Fit:
+        if self.trainer is None:
+            first = Trainer().fit(problem.replace(max_iter=0), start)
+        else:
+            first = resolve(Trainer, self.trainer).fit(problem, start)
+        members, runs = [], list(first.runs)
+        for member in first.members:
+            point, own = (
+                member.state.point,
+                problem.replace(constraint=member.constraint, objective=member.objective or Objective()),
+            )
+            stats = member.state.statistics
+            movable = (
+                problem.kernel.slopes(point.params, stats)
+                if own.solver.update_is_safe and len(problem.classes) > 1
+                else {}
+            )
+            if domains := {name: domain for name, domain in problem.free_domains.items() if name in movable}:
+                objective = Conditional(chart=Chart(domains, point.params), stiffness=self.stiffness)
+                runs.append(run(problem.replace(objective=objective), self._climb, point))
+                member = attrs.evolve(
+                    member,
+                    state=own.expect(runs[-1].state.point),
+                    converged=member.converged and runs[-1].converged,
+                    objective=Refined(own.objective.assign),
+                )
+            members.append(member)
+        return Fit(members, runs)
+
+    def _climb(self, problem: Problem, state: State) -> State:
+        """One step of L-BFGS, shortened until the objective rises."""
+        chart, gradient = cast(Conditional, problem.objective).chart, state.memory["gradient"]
+        moves, bends = (state.memory.get(name, np.empty((0, gradient.size))) for name in ("moves", "bends"))
+        here, step = chart.to_free(state.point.params), _direction(gradient.ravel(), moves, bends)
+        for _ in range(20):
+            if (params := chart.reach(here + step.reshape(here.shape))) is not None:
+                new = problem.expect(attrs.evolve(state.point, params=params))
+                if new.objective >= state.objective + 1e-4 * step @ gradient.ravel():
+                    bend = (gradient - new.memory["gradient"]).ravel()
+                    if step @ bend > 1e-10 * bend @ bend:
+                        moves, bends = (
+                            np.vstack([moves, step])[-REMEMBERED:],
+                            np.vstack([bends, bend])[-REMEMBERED:],
+                        )
+                    return attrs.evolve(new, memory={**new.memory, "moves": moves, "bends": bends})
+            step = step / 4
+        return state
+
+
+class Refined(Objective):
+    """Marks a point that is no optimum of the likelihood. A stream goes on from it by the likelihood."""
+
+
+def _direction(gradient: Array, moves: Array, bends: Array) -> Array:
+    """The two-loop recursion (Nocedal, 1980)."""
+    if not len(moves):
+        return np.asarray(gradient / max(np.linalg.norm(gradient), 1))
+    direction, curvatures, shares = gradient.copy(), np.einsum("ij,ij->i", moves, bends), np.empty(len(moves))
+    for i in reversed(range(len(moves))):
+        shares[i] = moves[i] @ direction / curvatures[i]
+        direction -= shares[i] * bends[i]
+    direction *= curvatures[-1] / (bends[-1] @ bends[-1])
+    for i in range(len(moves)):
+        direction += (shares[i] - bends[i] @ direction / curvatures[i]) * moves[i]
+    return direction
