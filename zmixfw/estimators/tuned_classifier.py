@@ -13,13 +13,13 @@ from zmixfw.compute.threads import hold_blas
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Source
 from zmixfw.estimators import calibration, setup
+from zmixfw.estimators.average import Tuned, Voter
 from zmixfw.estimators.base import fitted_attribute
 from zmixfw.estimators.calibration import VOTES
 from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.fitted import Seen
 from zmixfw.estimators.labelled import Labelled
 from zmixfw.estimators.training import Options
-from zmixfw.estimators.tuning.average import Tuned, Voter
 from zmixfw.estimators.tuning.candidates import Candidate, default_parts, quick, refined
 from zmixfw.estimators.tuning.folds import MAX_TUNING_ROWS, tuning_rows
 from zmixfw.estimators.tuning.search import Effort, Folds, Trial, refit, search

@@ -11,11 +11,11 @@ from zmixfw.data.columns import Columns
 from zmixfw.data.schema import Schema, Weighing
 from zmixfw.engine import Member, Point, State
 from zmixfw.engine.state import Mark
+from zmixfw.estimators.average import Tuned, Voter
 from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.fitted import Checkpoint, Choice, Fitted, Seen
 from zmixfw.estimators.mixture import Mixture
 from zmixfw.estimators.tuned_classifier import MixtureClassifierCV
-from zmixfw.estimators.tuning.average import Tuned, Voter
 from zmixfw.model import MixtureModel
 from zmixfw.saving.values import is_registered
 from zmixfw.survey import Finding
