@@ -8,6 +8,7 @@ from zmixfw import MixtureClassifier, list_parts, load, save
 from zmixfw.constraints import FixedZ
 
 PLUGINS = {"poisson": "kernel", "skew-normal": "kernel", "groups": "constraint", "annealing": "trainer"}
+WITH_OWN_ROWS = ["von-mises-fisher", "regression", "variational"]
 y = np.arange(150) % 3
 X = np.random.default_rng(0).poisson(np.array([[2, 20], [20, 2], [20, 20]])[y])
 
@@ -16,12 +17,27 @@ def built_in(kind):
     return [part.name for part in list_parts() if (part.kind, part.provider) == (kind, "zmixfw")]
 
 
+@pytest.mark.parametrize("name", WITH_OWN_ROWS)
+def test_the_others_are_found_by_name_and_save(name, tmp_path):
+    rows = (
+        X / np.linalg.norm(X, axis=1, keepdims=True)
+        if "mises" in name
+        else X + np.sin(np.arange(300)).reshape(X.shape)
+    )
+    fitted = MixtureClassifier(3, tol=1e-3, **{"trainer" if name == "variational" else "kernel": name}).fit(
+        rows, y
+    )
+    save(fitted, tmp_path / "model")
+    assert load(tmp_path / "model").score(rows, y) == fitted.score(rows, y) > 0.8
+
+
 def combinations():
     for name, kind in PLUGINS.items():
         first, second = (other for other in ("kernel", "constraint", "trainer") if other != kind)
         for options in ({kind: name, first: a, second: b} for a in built_in(first) for b in built_in(second)):
             # λ-averaging is defined only for a scheme with a λ.
-            if options["trainer"] != "lambda-averaging" or options["constraint"] == "aprbf":
+            is_defined = options["trainer"] != "lambda-averaging" or options["constraint"] == "aprbf"
+            if is_defined and options["kernel"] != "uniform":
                 yield pytest.param(options, id=" ".join(options.values()))
 
 

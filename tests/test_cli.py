@@ -115,7 +115,7 @@ def test_rows_with_no_label(cli):
         ("fit pets.csv --label kind --out m --kernel ful", "Did you mean 'full'", 1),
         ("fit pets.csv --label kind --out m --constraint aprbf:lamb=1", "Its options: lam, sizes", 1),
         ("fit pets.csv --label kind --out m --constraint aprbf:lam=high", "lam must be a number", 1),
-        ("fit pets.csv --out m --constraint shared", "--label", 1),
+        ("fit pets.csv --out m --tune", "--label", 1),
         ("fit pets.csv --label kind --out nowhere/m", "folder", 1),
         ("fit pets.csv --label kind --out pets.csv", "destroy an input", 1),
         ("predict pets.csv pets.csv --out m", "not a zmixfw model", 1),

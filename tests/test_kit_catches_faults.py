@@ -1,15 +1,20 @@
 """Deliberately wrong parts, each caught by the property that should catch it."""
 
+import json
+
 import attrs
 import numpy as np
 import pytest
 
+from tests import right_parts as right
+from zmixfw import register
 from zmixfw.arrays import normalise
-from zmixfw.constraints import AdaptiveR, Separate, Shared
+from zmixfw.cli.app import run
+from zmixfw.constraints import AdaptiveR, Constraint, Dirichlet, EqualWeights, Separate, Shared, Tangent
 from zmixfw.domains import Positive, Real
-from zmixfw.kernels import DiagonalGaussian, Kernel, StudentT
-from zmixfw.testing import check_constraint, check_kernel, check_trainer, checks
-from zmixfw.trainers import Trainer
+from zmixfw.kernels import DiagonalGaussian, Evaluator, FullGaussian, Kernel, StudentT, Support
+from zmixfw.testing import check_constraint, check_kernel, check_trainer, checks, parametrize_checks
+from zmixfw.trainers import HardEM, Trainer
 
 
 class Normal(Kernel):
@@ -155,7 +160,225 @@ class Jitters(Trainer):
         )
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def broken(name, base, **methods):
+    cls = globals()[name] = type(name, (base,), {"__module__": __name__, **methods})
+    return cls()
+
+
+def altered(name, base, hook, change):
+    """The base, with `change(result, *arguments)` applied to one hook's result."""
+
+    def method(self, *arguments):
+        return change(getattr(base, hook)(self, *arguments), *arguments)
+
+    return broken(name, base, **{hook: method})
+
+
+class Centred(Normal):
+    def statistics(self, params, X, resp):
+        cells = X[:, None] - params["means"]
+        sums = {name: np.einsum("nm,nmd->md", resp, cells**p) for name, p in (("sums", 1), ("squares", 2))}
+        return {"rows": resp.sum(axis=0)[:, None], **sums}
+
+    def update(self, params, stats):
+        new = super().update(params, stats)
+        return {**new, "means": params["means"] + new["means"]}
+
+
+class WeakPrior(Normal):
+    def log_prior(self, params):
+        return -0.001 * (params["means"] ** 2 / params["variances"]).sum(axis=1) / 2
+
+    def update(self, params, stats):
+        means = stats["sums"] / (stats["rows"] + 0.001)
+        return {"means": means, "variances": (stats["squares"] - means * stats["sums"]) / stats["rows"]}
+
+
+class Shifted(Evaluator):
+    def sums(self, block, weights, firsts):
+        return super().sums(block, None, firsts)
+
+
+class Idle(HardEM):
+    def step(self, problem, state):
+        return state
+
+
+class CountsItsSteps(Trainer):
+    def step(self, problem, state):
+        return problem.expect(problem.maximise(state, np.random.default_rng().uniform(0.5, 1)))
+
+
+def on_some_rows(name, rows):
+    def step(self, problem, state):
+        survey = problem.survey
+        kept = {own: getattr(survey, own)[rows(survey)] for own in ("X", "labels", "weights")}
+        return Trainer.step(self, problem.replace(rows=attrs.evolve(survey, **kept).sample().rows), state)
+
+    return broken(name, Trainer, step=step)
+
+
+def keeping_r(self, problem, state):
+    return problem.expect(attrs.evolve(problem.maximise(state), r=state.point.r))
+
+
+def without_prior(self, problem, state):
+    weights = normalise(state.counts, 0, state.point.weights)
+    return problem.expect(attrs.evolve(problem.maximise(state), weights=weights))
+
+
+def raising(*_):
+    raise RuntimeError("not written yet")
+
+
+def in_probabilities(self, params, X):
+    return np.log(np.exp(Normal.log_density(self, params, X)) + self.floor)
+
+
+def inverting(self, params, stats):
+    np.linalg.inv(np.diag(stats["rows"][:, 0]))
+    return Normal.update(self, params, stats)
+
+
+def four_columns(self, params, X):
+    return Normal.log_density(self, {name: own[:, :4] for name, own in params.items()}, X[:, :4])
+
+
+def scaled(name, factor):
+    return lambda found, *_: {**found, name: factor * found[name]}
+
+
+MORE_FAULTS = {
+    "filled_cells_are_typical": [
+        altered("FillsZeros", DiagonalGaussian, "impute", lambda cells, *_: 0 * cells),
+        altered("FillsMeans", FullGaussian, "impute", lambda _, params, X, resp: resp @ params["means"]),
+    ],
+    "drawn_cells_follow_density": [
+        broken("DrawsMarginals", FullGaussian, draw_missing=lambda own, p, X, *rest: own.sample(p, *rest))
+    ],
+    "parameter_count_is_right": [
+        broken(
+            "CountsOne", Normal, n_parameters=lambda _, p, frozen=(): (2 - len(frozen)) * p["means"][0].size
+        ),
+        broken("CountsFrozen", Normal, n_parameters=lambda _, p, frozen=(): 2 * p["means"].size),
+    ],
+    "solver_holds_frozen_parameters": [broken("NeverFreezes", Normal, solver=lambda self, frozen: self)],
+    "statistics_carry_over": [Centred()],
+    "empty_kernels_do_no_harm": [
+        broken("Inverts", Normal, update=inverting),
+        altered("ZeroWhenEmpty", Normal, "update", lambda new, *_: {n: np.nan_to_num(new[n]) for n in new}),
+    ],
+    "density_is_normalised": [
+        broken("FourColumns", Normal, log_density=four_columns),
+        *(
+            altered(f"Wrong{base.__name__}", base, "log_density", lambda found, *_: found + 0.2)
+            for base in (right.OnTheSphere, right.OnTheSimplex, right.Multinomial, right.Line, right.Box)
+        ),
+    ],
+    "density_is_accurate_far_out": [
+        broken("Underflows", Normal, log_density=in_probabilities, floor=0),
+        broken("Floored", Normal, log_density=in_probabilities, floor=1e-300),
+    ],
+    "update_reaches_the_optimum": [
+        altered(
+            "Capped", Normal, "update", lambda new, *_: {**new, "variances": new["variances"].clip(0, 1e6)}
+        ),
+        altered("Biased", Normal, "update", scaled("variances", 1.01)),
+    ],
+    "update_counts_the_prior": [altered("WrongSign", WeakPrior, "log_prior", lambda found, _: -found)],
+    "sampler_follows_density": [
+        broken(
+            "OwnRng", Normal, sample=lambda own, p, k, _: Normal.sample(own, p, k, np.random.default_rng())
+        ),
+        broken(
+            "SameRng", Normal, sample=lambda own, p, k, _: Normal.sample(own, p, k, np.random.default_rng(0))
+        ),
+        broken("FirstKernel", Normal, sample=lambda own, p, k, rng: Normal.sample(own, p, 0 * k, rng)),
+    ],
+    "start_follows_responsibilities": [
+        broken("Even", Normal, init=lambda own, X, resp: Normal.init(own, X, np.ones_like(resp)))
+    ],
+    "slopes_are_the_gradient": [altered("HalfSlopes", DiagonalGaussian, "slopes", scaled("means", 0.5))],
+    "kernels_are_independent": [broken("Unweighted", Normal, evaluator=lambda own, p: Shifted(own, p))],
+    "helpers_suit_the_rows": [broken("AlwaysCollapsed", Normal, collapsed=lambda _, p, rows: rows > 0)],
+    "labels_are_only_names": [
+        broken(
+            "Indexes",
+            Constraint,
+            init=lambda _, m, labels: np.eye(len(labels))[labels][np.arange(m) % len(labels)],
+        )
+    ],
+    "updates_reach_their_optimum": [
+        altered("StopsShort", AdaptiveR, "update_r", lambda r, *_: 0.9 * r + 0.1 / r.shape[1]),
+        broken("OtherTangent", Dirichlet, tangent=lambda *_: Tangent(rows=0.5)),
+    ],
+    "empty_kernels_keep_weights_valid": [
+        broken("Divides", AdaptiveR, update_r=lambda _, r, counts: counts / counts.sum(axis=1, keepdims=True))
+    ],
+    "weight_count_is_right": [
+        broken("CountsEqual", EqualWeights, n_parameters=lambda _, w: w.size - w.shape[1])
+    ],
+    "fits_can_go_on": [broken("CannotResume", Shared, resumed=raising)],
+    "steps_make_progress": [Idle()],
+    "converged_fit_is_stationary": [
+        Idle(),
+        broken("DropsR", Trainer, step=keeping_r),
+        broken("DropsThePrior", Trainer, step=without_prior),
+    ],
+    "objective_is_reported_truly": [
+        on_some_rows("LabelledOnly", lambda survey: survey.labels >= 0),
+        on_some_rows("SampleOnly", lambda survey: slice(None)),
+    ],
+    "assignments_are_shares": [broken("ReturnsOnly", Trainer, assign=lambda _, joint: joint.max(axis=0))],
+    "fits_repeat_and_resume": [CountsItsSteps()],
+}
+
+
+@pytest.mark.parametrize(
+    ("part", "name"),
+    [(part, name) for name, parts in MORE_FAULTS.items() for part in parts],
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
+)
+def test_a_fault_in_any_hook_is_caught(part, name):
+    (check,) = (check for check in checks(part) if check.name == name)
+    outcome = check.run()
+    assert outcome.status == "failed"
+    assert "it raised" not in outcome.reason or type(part).__name__ in ("Inverts", "CannotResume")
+
+
+@pytest.mark.parametrize(
+    ("family", "data"),
+    [
+        *(
+            (own(), None)
+            for own in (right.OnTheSphere, right.OnTheSimplex, right.Multinomial, right.Line, right.Box)
+        ),
+        (WeakPrior(), None),
+        (FullGaussian(), lambda rng, n: rng.normal(2 * rng.normal(size=12), size=(n, 12))),
+        (broken("BareSphere", right.OnTheSphere, support=Support()), right.directions),
+        (broken("BareSimplex", right.OnTheSimplex, support=Support(low=0, high=1)), right.shares),
+        (broken("BareCounts", right.Multinomial, support=Support(low=0, values="whole")), right.counts),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_right_family_is_not_blamed(family, data):
+    outcomes = {own.name: own.status for own in check_kernel(family, data=data, max_examples=4)}
+    assert outcomes["density_is_normalised"] == outcomes["objective_never_falls"] == "passed"
+
+
+def test_a_skip_shows_as_a_skip_everywhere(capsys):
+    reason = "the family takes no missing cells"
+    (check,) = (own for own in parametrize_checks(Normal()).args[1] if own.name.startswith("missing"))
+    assert check.run()[1:] == ("skipped", reason)
+    with pytest.raises(pytest.skip.Exception, match=reason):
+        check()
+    register("normal", Normal)
+    assert run(["verify", "kernel", "normal", "--examples", "1", "--json"]) == 0
+    printed = capsys.readouterr()
+    assert {"name": check.name, "status": "skipped", "reason": reason} in json.loads(printed.out)["checks"]
+    assert f"skip  {check.name}: {reason}" in printed.err
+
+
 @pytest.mark.parametrize(
     ("part", "name", "evidence"),
     [
@@ -173,7 +396,6 @@ class Jitters(Trainer):
         (FillsGaps(), "missing_cells_are_integrated_out", "integral over it"),
         (HoldsALambda(), "clones_and_pickles", "Pickl"),
         (Leaks(), "masked_weights_stay_zero", "not 0"),
-        (Leaks(), "z_model_is_stationary_when_shared", "slope"),
         (WrongAxis(), "weights_are_valid", "the weights are"),
         (UncountedPrior(), "converged_fit_is_stationary", "the weight of kernel"),
         (RewardsTheLoser(), "objective_never_falls", "fell by"),

@@ -380,15 +380,6 @@ def untidy_cluster(rng, n_rows):
     return X
 
 
-# The density checks integrate numerically, so they cannot see a point mass or a step.
-INTEGRALS = [
-    "density_is_normalised",
-    "sampler_follows_density",
-    "missing_cells_are_integrated_out",
-    "parameter_count_is_right",
-]
-
-
 @pytest.mark.parametrize(
     "check",
     [
@@ -400,7 +391,7 @@ INTEGRALS = [
             FactorAnalyser(n_factors=1),
             Screened(family="tied"),
         )
-        for check in checks(family, data=untidy_cluster, skip=INTEGRALS, max_examples=3)
+        for check in checks(family, data=untidy_cluster, max_examples=3)
     ],
     ids=repr,
 )

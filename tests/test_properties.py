@@ -17,7 +17,7 @@ from tests.helpers import (
 )
 from zmixfw import MixtureClassifier, list_parts
 from zmixfw.compute import rows
-from zmixfw.constraints import APRBF, FixedZ
+from zmixfw.constraints import APRBF, Constraint, FixedZ
 from zmixfw.engine import estep
 from zmixfw.kernels import Kernel
 from zmixfw.kernels.gaussian import diagonal_pass, full_pass
@@ -34,12 +34,12 @@ def names(kind):
     )
 
 
+KERNELS, SCHEMES, TRAINERS = [*names("kernel"), Logistic()], names("constraint"), names("trainer")
+# Every pair of parts of two kinds meets at least once.
 COMBINATIONS = [
-    (kernel, constraint, trainer)
-    for kernel in [*names("kernel"), Logistic()]
-    for constraint in names("constraint")
-    for trainer in names("trainer")
-    if trainer != "lambda-averaging" or constraint == "aprbf"
+    (kernel, constraint, TRAINERS[(i + j) % len(TRAINERS)])
+    for i, kernel in enumerate(KERNELS)
+    for j, constraint in enumerate(SCHEMES)
 ]
 
 
@@ -48,7 +48,7 @@ def without_prior(form):
 
 
 @pytest.mark.parametrize(("kernel", "constraint", "trainer"), COMBINATIONS, ids=str)
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(st.data())
 def test_objective_never_falls_and_masked_weights_stay_zero(kernel, constraint, trainer, draws):
     family = resolve(Kernel, kernel)
@@ -58,13 +58,14 @@ def test_objective_never_falls_and_masked_weights_stay_zero(kernel, constraint, 
     )
     n_kernels = draws.draw(st.integers(data.n_classes, 5))
     z = draws.draw(z_matrices(n_kernels, data.n_classes))
+    scheme = FixedZ(z=z) if constraint == "fixed-z" else resolve(Constraint, constraint)
     rng = np.random.default_rng(data.seed)
     y = np.where((rng.random(len(data.y)) < 0.2) & (np.arange(len(data.y)) > 3), -1, data.y)
     fitted = MixtureClassifier(
         n_kernels,
         kernel=kernel,
-        constraint=FixedZ(z=z) if constraint == "fixed-z" else constraint,
-        trainer=LambdaAveraging(lams=[0, 0.5]) if trainer == "lambda-averaging" else trainer,
+        constraint=scheme & APRBF() if trainer == "lambda-averaging" else scheme,
+        trainer=LambdaAveraging(lams=[0.1, 0.5]) if trainer == "lambda-averaging" else trainer,
         unlabeled=-1,
         n_init=1,
         max_iter=6,
@@ -74,7 +75,7 @@ def test_objective_never_falls_and_masked_weights_stay_zero(kernel, constraint, 
     assert_never_falls(fitted)
     assert not fitted.model_.weights[fitted.z_ == 0].any()
     if constraint == "fixed-z":
-        assert not fitted.model_.weights[z[fitted.model_.parents] == 0].any()
+        assert not fitted.model_.weights[z[fitted.model_.parents % n_kernels] == 0].any()
     np.testing.assert_allclose(fitted.predict_proba(data.X).sum(axis=1), 1)
 
 

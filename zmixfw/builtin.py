@@ -16,6 +16,8 @@ def zmixfw_kernels() -> dict[str, type[kernels.Kernel]]:
         "factor": kernels.FactorAnalyser,
         "categorical": kernels.Categorical,
         "product": kernels.Product,
+        "pool": kernels.Pool,
+        "uniform": kernels.Uniform,
         "screened": kernels.Screened,
         "transformed": kernels.Transformed,
     }
@@ -30,6 +32,10 @@ def zmixfw_constraints() -> dict[str, type[constraints.Constraint]]:
         "aprbf": constraints.APRBF,
         "fixed-z": constraints.FixedZ,
         "bayesian": constraints.BayesianSharing,
+        "dirichlet": constraints.Dirichlet,
+        "equal-weights": constraints.EqualWeights,
+        "pruning": constraints.Pruning,
+        "combined": constraints.Combined,
     }
 
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import attrs
 import numpy as np
+from scipy.special import expit
 
 from zmixfw.arrays import Array, Arrays
 
@@ -33,6 +34,10 @@ class Domain:
     def contains(self, values: Array) -> bool:
         """Whether all the values lie in the domain."""
         return bool(np.isfinite(values).all())
+
+    def n_free(self, values: Array) -> int:
+        """How many free numbers the values hold."""
+        return self.to_free(values).size
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -62,6 +67,66 @@ class Positive(Domain):
 
     def contains(self, values: Array) -> bool:
         return bool(np.isfinite(values).all() and (values > 0).all())
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Interval(Domain):
+    """Numbers strictly between `low` (default 0) and `high` (default 1). `high` may be infinite.
+
+    Example:
+        >>> Interval(low=-1).contains(np.array([0.5, 1.0]))
+        False
+    """
+
+    low: float = 0.0
+    high: float = 1.0
+
+    def to_free(self, values: Array) -> Array:
+        free: Array = np.log(values - self.low) - (np.log(self.high - values) if self.high < np.inf else 0)
+        return free.reshape(len(values), -1)
+
+    def from_free(self, free: Array, shape: tuple[int, ...]) -> Array:
+        offsets: Array = (self.high - self.low) * expit(free) if self.high < np.inf else np.exp(free)
+        return self.low + offsets.reshape(shape)
+
+    def contains(self, values: Array) -> bool:
+        return bool(((values > self.low) & (values < self.high)).all())
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Sphere(Domain):
+    """Vectors of length 1 along the last axis. Their own entries are the coordinates, one more than are free.
+
+    Example:
+        >>> Sphere().n_free(np.eye(3))
+        6
+    """
+
+    def to_free(self, values: Array) -> Array:
+        return values.reshape(len(values), -1)
+
+    def from_free(self, free: Array, shape: tuple[int, ...]) -> Array:
+        values: Array = free.reshape(shape) / np.linalg.norm(free.reshape(shape), axis=-1, keepdims=True)
+        return values
+
+    def contains(self, values: Array) -> bool:
+        return np.allclose(np.linalg.norm(values, axis=-1), 1)
+
+    def n_free(self, values: Array) -> int:
+        return values.size - values[..., 0].size
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Fixed(Domain):
+    """Numbers that `init` sets and training never moves. A kernel that is split hands them on.
+
+    Example:
+        >>> Fixed().n_free(np.ones((3, 2)))
+        0
+    """
+
+    def to_free(self, values: Array) -> Array:
+        return np.empty((len(values), 0))
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -161,6 +226,7 @@ class Chart:
             **{
                 name: domain.from_free(free[:, start:stop], self.params[name].shape)
                 for (name, domain), start, stop in spans
+                if stop > start
             },
         }
 

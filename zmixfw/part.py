@@ -34,6 +34,10 @@ class Part(BaseEstimator):  # type: ignore[misc]
     def validate(self) -> None:
         """Raise `ValueError` if an option is wrong. Runs at the start of each fit."""
 
+    def takes(self, option: str) -> bool:
+        """Whether it has an option of this name."""
+        return option in self.get_params(deep=False)
+
     def replace(self, **options: Any) -> Self:
         """Return a copy with some options changed."""
         if unknown := options.keys() - vars(self).keys():

@@ -56,7 +56,7 @@ Kernel = Annotated[
     str | None, Option(metavar="PART", help="The family, such as diagonal or student-t:dof=4.")
 ]
 Constraint = Annotated[
-    str | None, Option(metavar="PART", help="The scheme, such as shared or aprbf:lam=0.3.")
+    str | None, Option(metavar="PART", help="The scheme, such as aprbf:lam=0.3 or 'adaptive & dirichlet'.")
 ]
 Trainer = Annotated[
     str | None, Option(metavar="PART", help="The trainer, such as em or split:max_kernels=20.")

@@ -237,16 +237,13 @@ def plugins(as_json: bool) -> None:
 def verify(kind: str, name: str, examples: int, as_json: bool) -> bool:
     from zmixfw.testing import checks
 
-    failures: dict[str, str | None] = {}
+    outcomes = []
     for check in checks(make_part(kind, name), max_examples=examples):
-        try:
-            check()
-        except AssertionError as error:
-            failures[check.name] = str(error)
-        failure = failures.setdefault(check.name, None)
-        for line in (f"FAIL  {failure}" if failure else f"ok    {check.name}").splitlines():
+        outcomes.append(outcome := check.run())
+        for line in str(outcome).splitlines():
             (output.note if as_json else output.say)(line)
-    passed = not any(failures.values())
+    failures = {own.name: own.reason if own.status == "failed" else None for own in outcomes}
     if as_json:
-        print(output.as_json({"passed": passed, "failures": failures}))
-    return passed
+        listed = [own._asdict() for own in outcomes]
+        print(output.as_json({"passed": not any(failures.values()), "failures": failures, "checks": listed}))
+    return not any(failures.values())

@@ -6,7 +6,8 @@ from typing import Any
 
 from zmixfw import Mixture, MixtureClassifier, MixtureClassifierCV
 from zmixfw.cli.options import Recipe
-from zmixfw.registry import KINDS, get_registry
+from zmixfw.constraints import Combined, Constraint
+from zmixfw.registry import KINDS, get_registry, resolve
 
 
 def _options(text: str) -> dict[str, Any]:
@@ -34,6 +35,8 @@ def _configured(target: Any, name: str, options: dict[str, Any]) -> Any:
 def make_part(kind: str, text: str) -> Any:
     if kind not in KINDS:
         raise ValueError(f"KIND must be kernel, constraint or trainer; got {kind!r}.")
+    if kind == "constraint" and len(blocks := re.split(r"\s*&\s*(?=[\w-]+\s*(?:[:&]|$))", text.strip())) > 1:
+        return resolve(Constraint, Combined(parts=[make_part(kind, block) for block in blocks]))
     name, _, options = text.partition(":")
     part = _configured(get_registry().find(kind, name).cls(), f"The {kind} {name!r}", _options(options))
     part.validate()
@@ -44,10 +47,8 @@ def make_estimator(recipe: Recipe, labelled: bool) -> Any:
     chosen = {kind: make_part(kind, text) for kind in KINDS if (text := getattr(recipe, kind))}
     if recipe.kernels is not None:
         chosen["n_kernels"] = recipe.kernels
-    if not labelled and (recipe.tune or recipe.constraint):
-        raise ValueError(
-            "--tune and --constraint are for classifiers. Name the column of classes with --label."
-        )
+    if not labelled and recipe.tune:
+        raise ValueError("--tune is for classifiers. Name the column of classes with --label.")
     if recipe.tune and chosen:
         raise ValueError(
             "--tune chooses the kernels, constraint and trainer itself. Give it or them, not both."

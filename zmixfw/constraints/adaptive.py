@@ -4,7 +4,7 @@ import numpy as np
 
 from zmixfw.arrays import Array, normalise
 from zmixfw.constraints.base import Constraint
-from zmixfw.constraints.fixed import FixedZ
+from zmixfw.constraints.combined import remasked
 from zmixfw.part import check_number
 
 
@@ -36,8 +36,8 @@ class AdaptiveR(Constraint):
         z = (r > self.threshold) | (weights > self.threshold)
         z[np.arange(len(z)), r.argmax(axis=1)] = True
         z[weights.argmax(axis=0), np.arange(z.shape[1])] = True
-        return FixedZ(z=z.astype(int))
+        return remasked(self, z)
 
     def resumed(self, z: Array) -> Constraint:
         # A mask with zeros is a Z* already, and a second competition would move a converged model.
-        return self if z.all() else FixedZ(z=z)
+        return self if z.all() else remasked(self, z)

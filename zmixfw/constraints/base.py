@@ -1,17 +1,22 @@
 """The contract for a constraint scheme."""
 
-from typing import ClassVar
+from importlib import import_module
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from zmixfw.arrays import Array, normalise
+from zmixfw.constraints.weights import Tangent, best_weights, degrees_of_freedom, no_worse, numerical_tangent
 from zmixfw.part import Part
+
+MAX_PROBED_WEIGHTS = 1024
 
 
 class Constraint(Part):
     """A scheme that says how far each class may use each kernel. It owns r and the weights π, both (M, K).
 
-    Training maximises Σ log Σ_j r_jk π_jk p(x | θ_j). Only `init` is required. Methods must not change their
+    Training maximises Σ log Σ_j r_jk π_jk p(x | θ_j), plus the log priors. Every method has a default: define
+    `init` for a mask, or `log_prior` for a prior. `a & b` joins two schemes. Methods must not change their
     arguments.
 
     Example:
@@ -24,16 +29,52 @@ class Constraint(Part):
 
     kind: ClassVar[str] = "constraint"
 
+    def __and__(self, other: "Constraint") -> Any:
+        if not isinstance(other, Constraint):
+            return NotImplemented
+        return import_module("zmixfw.constraints.combined").Combined(parts=[*self.blocks(), *other.blocks()])
+
+    def blocks(self) -> "list[Constraint]":
+        """The schemes that this one joins, or itself."""
+        return [self]
+
+    def defines(self, *hooks: str) -> bool:
+        """Whether it has its own version of any of these methods."""
+        return any(getattr(type(self), hook) is not getattr(Constraint, hook) for hook in hooks)
+
     def init(self, n_kernels: int, classes: Array) -> Array:
-        """The starting r (M, K), in [0, 1], with a positive entry in every row and column.
+        """The starting r (M, K), in [0, 1], with a positive entry in every row and column. Default: all 1.
 
         Columns follow `classes`, the sorted labels. Weights stay exactly 0 where r is 0.
         """
-        raise NotImplementedError(f"{type(self).__name__} must define init(n_kernels, classes).")
+        return np.ones((n_kernels, len(classes)))
+
+    def bind(self, classes: Array) -> Self:
+        """A copy that remembers the sorted labels, for a scheme whose other methods need them."""
+        return self
+
+    def admit(self, weights: Array, r: Array) -> Array:
+        """Weights that the scheme allows, from those of a start. They are 0 already where r is."""
+        return weights
+
+    def log_prior(self, weights: Array, r: Array) -> float:
+        """A log prior, up to a constant. It is counted in the objective."""
+        return 0.0
+
+    def tangent(self, weights: Array) -> Tangent:
+        """Pseudo-rows and costs with the log prior's gradient at `weights`. Default: found numerically."""
+        return numerical_tangent(self._on_weights, weights) if self.defines("log_prior") else Tangent()
+
+    def _on_weights(self, weights: Array) -> float:
+        return self.log_prior(weights, (weights > 0) * 1.0)
 
     def update(self, weights: Array, counts: Array) -> Array:
-        """New weights that do not lower Σ counts·log(weights) plus the log prior. Default: the maximiser."""
-        return normalise(counts, 0, weights)
+        """New weights that do not lower Σ counts·log(weights) plus the log prior. Default: by `tangent`."""
+        if not self.defines("log_prior"):
+            return normalise(counts, 0, weights)
+        return no_worse(
+            self._on_weights, weights, counts, best_weights(weights, counts, self.tangent(weights))
+        )
 
     def update_r(self, r: Array, counts: Array) -> Array:
         """A new r that does not lower Σ counts·log(r) plus the log prior. Default: r stays fixed.
@@ -42,12 +83,18 @@ class Constraint(Part):
         """
         return r
 
-    def log_prior(self, weights: Array, r: Array) -> float:
-        """A log prior, up to a constant. It is counted in the objective."""
-        return 0.0
+    def n_parameters(self, weights: Array) -> int:
+        """How many of the weights are free. Default: the directions in which `update` can move them."""
+        used = weights > 0
+        if self.defines("update") and used.sum() <= MAX_PROBED_WEIGHTS:
+            return degrees_of_freedom(self.update, even_weights(used))
+        return int(used.sum() - weights.shape[1])
 
     def successor(self, weights: Array, r: Array) -> "Constraint | None":
-        """The scheme that training continues under once this one has converged, if any."""
+        """The scheme that training continues under once this one has converged, if any.
+
+        These `weights` are each class's shares of its rows, without any prior.
+        """
         return None
 
     def resumed(self, z: Array) -> "Constraint":
@@ -59,9 +106,16 @@ class Constraint(Part):
         return None
 
 
+def even_weights(r: Array) -> Array:
+    """Equal weights for the kernels that each class may use."""
+    even: Array = (r > 0) / (r > 0).sum(axis=0)
+    return even
+
+
 def starting_r(constraint: Constraint, n_kernels: int, classes: Array) -> Array:
     """Call `init`, and check what it returns."""
-    r, name = np.array(constraint.init(n_kernels, classes), dtype=float), type(constraint).__name__
+    _check_bases(type(constraint))
+    r, name = np.array(constraint.init(n_kernels, classes), dtype=float), name_of(constraint)
     if r.shape != (n_kernels, len(classes)):
         raise ValueError(
             f"{name} gives a matrix of shape {r.shape}, but there are {n_kernels} kernels and {len(classes)} "
@@ -76,3 +130,24 @@ def starting_r(constraint: Constraint, n_kernels: int, classes: Array) -> Array:
     for k in np.flatnonzero(~r.any(axis=0)):
         raise ValueError(f"{name} gives class {classes.tolist()[k]!r} no kernel. Put a 1 in column {k}.")
     return r
+
+
+def name_of(constraint: Constraint) -> str:
+    return " & ".join(type(block).__name__ for block in constraint.blocks())
+
+
+def _check_bases(cls: type) -> None:
+    """Refuse a class that inherits two schemes, where one's method hides the other's."""
+    schemes = [base for base in cls.__mro__ if issubclass(base, Constraint) and base is not Constraint]
+    rivals = [(hook, hook) for hook in ("init", "log_prior", "update", "update_r", "successor")]
+    for hook, hidden in [*rivals, ("update", "log_prior")]:
+        callers = [base for base in schemes if hook in vars(base)]
+        # A method that calls super() passes the question on to the next.
+        last = next((base for base in callers if "super" not in vars(base)[hook].__code__.co_names), None)
+        reached = callers[: callers.index(last) + 1] if last else schemes
+        for lost in (base for base in schemes if hidden in vars(base)):
+            if last and not any(issubclass(base, lost) for base in reached):
+                raise ValueError(
+                    f"{cls.__name__} inherits both {last.__name__} and {lost.__name__}, and would lose "
+                    f"{lost.__name__}.{hidden}. Join them with {last.__name__}() & {lost.__name__}()."
+                )

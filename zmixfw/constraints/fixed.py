@@ -45,9 +45,6 @@ class Shared(Constraint):
         array([[1., 1.]])
     """
 
-    def init(self, n_kernels: int, classes: Array) -> Array:
-        return np.ones((n_kernels, len(classes)))
-
 
 class Separate(Constraint):
     """Each kernel belongs to one class.

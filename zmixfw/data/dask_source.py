@@ -56,8 +56,7 @@ class DaskSource:
         prepare = _once(lambda part: [] if part is None else list(encode(part)))
         return _PersistedRows(list(persist(*(delayed(_call)(prepare, part) for part in self.parts))))
 
-    def map(self, function: Callable[[Partition], Array], example: Callable[[], Array]) -> Any:
-        empty = example()[:0]
+    def map(self, function: Callable[[Partition], Array], empty: Array) -> Any:
         apply = _once(lambda part: empty if part is None else function(part))
         blocks = [
             da.from_delayed(delayed(_call)(apply, part), (length, *empty.shape[1:]), meta=empty)

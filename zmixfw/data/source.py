@@ -38,8 +38,8 @@ class Source(Protocol):
     def rows(self, encode: Encode) -> Rows:
         """The training rows. Data in memory is encoded once; data on disk, in every pass."""
 
-    def map(self, function: Callable[[Partition], Array], example: Callable[[], Array]) -> Any:
-        """Stack one row of output for each row. `example` gives output of the right type and width."""
+    def map(self, function: Callable[[Partition], Array], empty: Array) -> Any:
+        """Stack one row of output for each row. `empty` has the output's type and width."""
 
     def pick(self, rows: Array, function: Callable[[Partition], Array]) -> Array:
         """Like `map`, but at once and only for the given sorted row numbers."""
@@ -120,10 +120,9 @@ class LocalSource:
     def rows(self, encode: Encode) -> Rows:
         return RereadRows(self, encode) if self.on_disk else MemoryRows(encode(self.whole))
 
-    def map(self, function: Callable[[Partition], Array], example: Callable[[], Array]) -> Any:
+    def map(self, function: Callable[[Partition], Array], empty: Array) -> Any:
         if len(spans := self._spans()) == 1:
             return self.reduce(function, np.append)
-        empty = example()
         output = np.empty((len(self.whole.X), *empty.shape[1:]), empty.dtype)
 
         def write(span: slice) -> None:

@@ -12,16 +12,21 @@ from zmixfw.arrays import Array
 from zmixfw.engine.problem import Problem
 from zmixfw.engine.state import Mark, Point, State
 
+WINDOW = 10
 Step: TypeAlias = Callable[[Problem, State], State]
 
 
 @attrs.frozen(eq=False)
 class Run:
-    """One climb of one objective: where it ended, and the objective at the start and after each step."""
+    """One climb of one objective: where it ended, and the objective at the start and after each step.
+
+    `problem` is what it worked on, with its scheme and what its trainer declared.
+    """
 
     state: State
     history: Array
     converged: bool
+    problem: Problem | None = attrs.field(default=None, repr=False)
 
 
 def run(problem: Problem, step: Step, start: Point) -> Run:
@@ -34,12 +39,18 @@ def run(problem: Problem, step: Step, start: Point) -> Run:
         [*mark.history] or [_checked(state, problem).objective],
         (problem.seed, journal.n_runs if journal else 0),
     )
-    if not math.isclose(history[-1], state.objective, rel_tol=1e-9, abs_tol=1e-9 * total):
+    if problem.is_monotone and not math.isclose(
+        history[-1], state.objective, rel_tol=1e-9, abs_tol=1e-9 * total
+    ):
         raise ValueError("The checkpoint was made with other rows, weights or options. Fit afresh.")
     while True:
-        converged = has_converged(history, problem.tol, total, state.slowness)
+        converged = (
+            has_converged(history, problem.tol, total, state.slowness)
+            if problem.is_monotone
+            else has_levelled(history, problem.tol, total)
+        )
         if converged or len(history) > problem.max_iter:
-            return Run(state, np.array(history), converged)
+            return Run(state, np.array(history), converged, problem)
         state = _checked(step(problem, attrs.evolve(state, iteration=len(history) - 1, seed=seed)), problem)
         history.append(state.objective)
         if journal:
@@ -54,6 +65,18 @@ def _checked(state: State, problem: Problem) -> State:
             "may use. Check that the data lies in the family's support, or give the family a prior."
         )
     return state
+
+
+def has_levelled(history: Sequence[float], tol: float, total_weight: float) -> bool:
+    """For an objective that may fall: whether the mean of the last steps is that of the ones before.
+
+    They may differ by `tol` for each row, or by as much as the noise of those steps explains.
+    """
+    if tol == 0 or len(history) <= 2 * WINDOW:
+        return False
+    before, after = np.reshape(history[-2 * WINDOW :], (2, -1))
+    noise = np.diff(history[-WINDOW:]).std() / np.sqrt(WINDOW)
+    return bool(abs(after.mean() - before.mean()) < max(tol * total_weight, noise))
 
 
 def has_converged(history: Sequence[float], tol: float, total_weight: float, slowness: float = 1) -> bool:

@@ -10,8 +10,9 @@ from functools import partial
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array, log, slices
+from zmixfw.arrays import Array, Arrays, log, slices, take
 from zmixfw.compute.rows import Batch
+from zmixfw.domains import Fixed
 from zmixfw.engine.problem import Problem
 from zmixfw.engine.state import Point
 from zmixfw.kernels.shortcuts import evaluator_for
@@ -49,22 +50,23 @@ def _worst_of(*found: tuple[Array, ...]) -> tuple[Array, ...]:
     return scores[rows], X[rows], labels[rows], np.bincount(copies, weights)[:WORST_ROWS]
 
 
-def moves(problem: Problem, point: Point, r: Array, points: Array) -> Iterator[Array]:
+def moves(problem: Problem, point: Point, points: Array) -> Iterator[Array]:
     """Weighted responsibilities (s, M), the most promising first.
 
-    `r` is the scheme's starting r: only kernels with equal rows in it trade places. `points` are the survey's
-    rows as the family embeds them.
+    Only kernels of one kind trade places. `points` are the survey's rows as the family embeds them.
     """
-    survey, n_kernels = problem.survey, len(r)
+    survey, n_kernels = problem.survey, len(point.r)
     chances = problem.model(point).kernel_posterior(survey.X, survey.labels)
     resp = np.where(chances > 1e-3, chances, 0) * survey.weights[:, None]
-    kinds = np.unique(r, axis=0, return_inverse=True)[1]
+    kinds = problem.kinds(n_kernels)
     if not (pairs := _cheap_merges(chances, survey.weights, kinds)):
         return
     # The merged pairs may be split too, as a pair may be cut the wrong way.
     wholes = np.column_stack([resp, *(resp[:, a] + resp[:, b] for a, b in pairs)])
-    gains, halves = _best_cuts(problem, wholes, points)
-    costs = _gains(problem, wholes[:, n_kernels:], [resp[:, [b for _, b in pairs]]])[0].clip(0)
+    origins = take(point.params, np.array([*range(n_kernels), *(a for a, _ in pairs)]))
+    gains, halves = _best_cuts(problem, wholes, origins, points)
+    merged, others = slice(n_kernels, None), [b for _, b in pairs]
+    costs = _gains(problem, wholes[:, merged], take(origins, merged), [resp[:, others]])[0].clip(0)
     found = []
     for place, ((a, b), cost) in enumerate(zip(pairs, costs, strict=True), n_kernels):
         others = [j for j in np.flatnonzero(kinds == kinds[a]).tolist() if j not in (a, b)]
@@ -93,7 +95,7 @@ def _cheap_merges(chances: Array, weights: Array, kinds: Array) -> list[tuple[in
     return pairs
 
 
-def _best_cuts(problem: Problem, wholes: Array, points: Array) -> tuple[Array, Array]:
+def _best_cuts(problem: Problem, wholes: Array, origins: Arrays, points: Array) -> tuple[Array, Array]:
     """For each column of weights, what its best cut in two gains (m,), and one side of that cut (s, m)."""
     gains, halves = np.empty(wholes.shape[1]), np.empty_like(wholes)
     for some in slices(0, wholes.shape[1], KERNELS_AT_ONCE):
@@ -101,7 +103,7 @@ def _best_cuts(problem: Problem, wholes: Array, points: Array) -> tuple[Array, A
         for j, weights in enumerate(wholes.T[some]):
             if len(rows := np.flatnonzero(weights)) > 1:
                 cuts[:, rows, j] = _cuts(points[rows], weights[rows]) * weights[rows]
-        found = _gains(problem, wholes[:, some], list(cuts))
+        found = _gains(problem, wholes[:, some], take(origins, some), list(cuts))
         best, own = found.round(6).argmax(axis=0), np.arange(found.shape[1])
         gains[some], halves[:, some] = found[best, own], cuts[best, :, own].T
     return gains, halves
@@ -136,12 +138,17 @@ def _cuts(points: Array, weights: Array) -> Array:
     return np.array(sides)
 
 
-def _gains(problem: Problem, wholes: Array, cuts: list[Array]) -> Array:
-    """(cuts, m): how much better two kernels fit each column of `wholes` (s, m) than one does."""
+def _gains(problem: Problem, wholes: Array, origins: Arrays, cuts: list[Array]) -> Array:
+    """(cuts, m): how much better two kernels fit each column of `wholes` (s, m) than one does.
+
+    New kernels take what is not trained from `origins`, which has a kernel for each column.
+    """
     survey, m = problem.survey, wholes.shape[1]
     parts = np.hstack([wholes, *(side for cut in cuts for side in (cut, (wholes - cut).clip(0)))])
     sizes = parts.sum(axis=0)
     params = problem.kernel.init(survey.X, np.where(sizes > 0, parts, 1e-9 * survey.weights[:, None]))
+    fixed = (name for name, own in problem.kernel.domains().items() if isinstance(own, Fixed))
+    params = {**params, **{name: origins[name][np.arange(len(sizes)) % m] for name in fixed}}
     evaluator, gains = evaluator_for(problem.kernel, params), np.zeros((len(cuts), m))
     with np.errstate(all="ignore"):
         priors = evaluator.log_prior().reshape(-1, m)

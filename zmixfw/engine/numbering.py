@@ -4,7 +4,6 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, take
-from zmixfw.constraints.base import starting_r
 from zmixfw.engine.problem import Problem
 from zmixfw.engine.state import Point, State
 from zmixfw.survey import observed_mean
@@ -19,7 +18,7 @@ def numbered(problem: Problem, state: State) -> State:
     Kernels trade numbers only where the scheme treats them alike, so a given Z keeps its order.
     """
     point, survey, scheme = state.point, problem.survey, problem.constraint
-    kinds = np.unique(starting_r(scheme, len(point.r), problem.classes), axis=0, return_inverse=True)[1]
+    kinds = problem.kinds(len(point.r))
     if kinds.max() + 1 == len(kinds):
         return state
     rows = slice(None, None, -(-len(survey.X) // ROWS_USED))

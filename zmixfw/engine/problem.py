@@ -8,8 +8,8 @@ import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, choose, normalise, take
 from zmixfw.compute.rows import Rows
-from zmixfw.constraints.base import Constraint, starting_r
-from zmixfw.domains import Chart, Domains
+from zmixfw.constraints.base import Constraint, even_weights, name_of, starting_r
+from zmixfw.domains import Chart, Domains, Fixed
 from zmixfw.engine.estep import expect
 from zmixfw.engine.state import Journal, Point, State
 from zmixfw.kernels.base import Kernel
@@ -39,14 +39,19 @@ class Objective:
 
     assign: Assign = softmax
 
+    def weights(self, problem: "Problem", point: Point) -> Array:
+        """The weights (M, K) that the E-step gives the kernels. They need not sum to 1."""
+        return point.weights
+
     def expect(self, problem: "Problem", point: Point) -> State:
         """The E-step: one pass over the rows."""
-        evaluator = evaluator_for(problem.solver, point.params)
-        value, by_label, statistics = expect(problem.rows, evaluator, problem.mix(point), self.assign)
+        evaluator, weights = evaluator_for(problem.solver, point.params), self.weights(problem, point)
+        mix = problem.mix(Point(point.params, weights, point.r))
+        value, by_label, statistics = expect(problem.rows, evaluator, mix, self.assign)
         value += evaluator.log_prior().sum() + problem.constraint.log_prior(point.weights, point.r)
         counts = labelled = by_label[:, :-1]
         if problem.survey.totals[-1]:
-            joint = point.weights * problem.class_prior
+            joint = weights * problem.class_prior
             counts = labelled + by_label[:, -1:] * normalise(joint, 1, np.zeros_like(joint))
         return State(point, float(value), statistics, counts, labelled)
 
@@ -56,6 +61,7 @@ class Problem:
     """What a trainer works on: rows, a bound kernel family, a constraint scheme and settings.
 
     `init` is a model, a kind of start, or a kernel's number for each of the survey's rows.
+    `is_monotone` and `raises_likelihood` are what the trainer at work has declared.
     """
 
     rows: Rows
@@ -72,7 +78,12 @@ class Problem:
     tol: float = 1e-6
     seed: int = 0
     objective: Objective = attrs.field(factory=Objective)
+    is_monotone: bool = True
+    raises_likelihood: bool = True
     journal: Journal | None = None
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "constraint", self.constraint.bind(self.classes))
 
     def replace(self, *, assign: Assign | None = None, **changes: Any) -> Self:
         """A copy with some fields changed. `assign` stands for `objective=Objective(assign)`."""
@@ -86,14 +97,21 @@ class Problem:
 
     @cached_property
     def free_domains(self) -> Domains:
-        return {name: domain for name, domain in self.kernel.domains().items() if name not in self.frozen}
+        domains = self.kernel.domains().items()
+        return {name: own for name, own in domains if name not in self.frozen and not isinstance(own, Fixed)}
 
     def point(self, params: Arrays, weights: Array) -> Point:
-        """A point with the scheme's starting r, and no weight where that r is 0."""
+        """A point with the scheme's starting r, and weights that the scheme allows."""
         r = starting_r(self.constraint, len(weights), self.classes)
         if weights[r == 0].any():
-            weights = normalise(weights * (r > 0), 0, (r > 0) / (r > 0).sum(axis=0))
-        return Point(params, weights, r)
+            weights = normalise(weights * (r > 0), 0, even_weights(r))
+        return Point(params, weights if "weights" in self.frozen else self.constraint.admit(weights, r), r)
+
+    def kinds(self, n_kernels: int) -> Array:
+        """(M,): equal numbers for kernels that the scheme's mask and the family treat alike."""
+        traits = [starting_r(self.constraint, n_kernels, self.classes), self.kernel.roles(n_kernels)[:, None]]
+        seen: dict[bytes, int] = {}
+        return np.array([seen.setdefault(row.tobytes(), len(seen)) for row in np.hstack(traits)])
 
     def model(self, point: Point, parents: Array | None = None) -> MixtureModel:
         z = (point.r > 0) | (point.weights > 0)
@@ -116,7 +134,28 @@ class Problem:
         weights = (
             old.weights if "weights" in self.frozen else self.constraint.update(old.weights, state.counts)
         )
-        return Point(params, weights, self.constraint.update_r(old.r, state.labelled_counts))
+        return self.checked(
+            old, Point(params, weights, self.constraint.update_r(old.r, state.labelled_counts))
+        )
+
+    def checked(self, old: Point, new: Point) -> Point:
+        """The new point, unless the scheme's own updates have broken its rules."""
+        name, weights, r = name_of(self.constraint), new.weights, new.r
+        if not self.constraint.defines("update", "update_r"):
+            return new
+        if weights.shape != old.r.shape or not (weights.min() >= 0 and abs(weights.sum(0) - 1).max() < 1e-6):
+            raise ValueError(
+                f"{name}.update must give each class weights that sum to 1; the weights are {weights}"
+            )
+        if r.shape != old.r.shape or not (r.min() >= 0 and r.max() <= 1 + 1e-9):
+            raise ValueError(f"{name}.update_r must give a matrix in [0, 1] of the same shape; r is {r}")
+        if (opened := (old.r == 0) & ((weights > old.weights) | (r > 0))).any():
+            for j, k in np.argwhere(opened & (starting_r(self.constraint, len(r), self.classes) == 0)):
+                raise ValueError(
+                    f"{name} leaks through its own mask: kernel {j} is closed to the class "
+                    f"{self.classes.tolist()[k]!r}, but after an update its weight or its r is not 0."
+                )
+        return new
 
     def _updated(self, state: State) -> Arrays:
         """The family's update. A kernel that comes out NaN, as an empty one may, keeps its own parameters."""
@@ -139,7 +178,7 @@ class Problem:
         return merged
 
     def _update(self, params: Arrays, statistics: Arrays) -> tuple[Arrays, Array]:
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
             updated = self.solver.update(params, statistics)
         if updated.keys() != params.keys():
             self.kernel.check_names(updated, "update returned")
@@ -162,7 +201,8 @@ class Problem:
         for _ in range(MAX_BACKTRACKS):
             params = chart.reach(chart.origin + step_size * direction * pending[:, None])
             if params is not None:
-                gains = self.gain(point, params) + self.kernel.log_prior(params) - log_prior
+                with np.errstate(all="ignore"):  # a step that overflows is only too long
+                    gains = self.gain(point, params) + self.kernel.log_prior(params) - log_prior
                 if chart.tied.any():
                     gains = np.full_like(gains, gains.sum())
                 best = choose(pending & (gains >= 0), params, best)

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from operator import add
+from typing import NamedTuple
 
 import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.compute.rows import Batch, Rows
-from zmixfw.constraints.base import starting_r
+from zmixfw.constraints.base import even_weights, starting_r
 from zmixfw.engine.clusters import closeness, draw, first_least, masked_centres, rows_for, squared_distances
 from zmixfw.engine.loop import Step, run
 from zmixfw.engine.moves import moves, with_worst_rows
@@ -30,6 +31,7 @@ MOVES_TRIED = 2  # in a row without gain, before the search ends
 MAX_MOVES = 12
 SEPARATION = 16.0  # nats at most: between clusterings that fit about equally well, the better parted wins
 PEAK_CANDIDATES = 256
+BACKGROUND_SHARE = 0.1
 
 
 @attrs.frozen(eq=False)
@@ -104,6 +106,13 @@ KINDS: dict[str, Callable[[_Starter], Array]] = {
 AUTO = ("class-kmeans", "random", "kmeans", "peak", "random", "class-kmeans", "random", "class-kmeans")
 
 
+class _Tried(NamedTuple):
+    """A start, and where a short run from it has got to."""
+
+    origin: Point
+    state: State
+
+
 def choose_start(problem: Problem, step: Step) -> Point:
     """The given model, or the best of `problem.n_init` starts after short runs on the survey's rows."""
     if isinstance(problem.init, MixtureModel):
@@ -119,12 +128,15 @@ def choose_start(problem: Problem, step: Step) -> Point:
         resp = np.zeros((len(survey.X), len(r)), order="F")
         resp[np.arange(len(resp)), problem.init] = survey.weights
         return _point_from(problem, resp, r)
-    starter = _Starter(problem.kernel.embed(survey), survey, r, np.random.default_rng(problem.seed))
+    placed = problem.kernel.roles(len(r)) >= 0
+    placed |= not (r[placed] > 0).any(axis=0).all()
+    starter = _Starter(problem.kernel.embed(survey), survey, r[placed], np.random.default_rng(problem.seed))
     kinds = AUTO if problem.init == "auto" else (problem.init,)
     is_forced = ((r > 0).sum(axis=0) == 1).all() and not survey.totals[-1]
     points, seen = [], set()
     for attempt in range(1 if is_forced else problem.n_init):
-        resp = KINDS[kinds[attempt % len(kinds)]](starter)
+        resp = np.full((len(r), len(survey.X)), BACKGROUND_SHARE)
+        resp[placed] = KINDS[kinds[attempt % len(kinds)]](starter)
         signature = frozenset(hash((row.tobytes(), own.tobytes())) for row, own in zip(resp, r, strict=True))
         if signature not in seen:
             seen.add(signature)
@@ -132,10 +144,12 @@ def choose_start(problem: Problem, step: Step) -> Point:
     if is_forced or problem.n_init == 1:
         return points[0]
     best = _best_after_trials(_trial(problem, survey), step, points, starter.points)
-    if kinds is not AUTO:
-        return best.point
-    wider = with_worst_rows(survey, problem.model(best.point))
-    return _after_moves(_trial(problem, wider), step, best.point, r)
+    if kinds is AUTO:
+        best = _after_moves(
+            _trial(problem, with_worst_rows(survey, problem.model(best.state.point))), step, best
+        )
+    # A competition for the kernels is run again from its beginning, so that all of it is on record.
+    return best.origin if problem.constraint.defines("update_r") else best.state.point
 
 
 def _point_from(problem: Problem, resp: Array, r: Array) -> Point:
@@ -147,8 +161,8 @@ def _point_from(problem: Problem, resp: Array, r: Array) -> Point:
     counts = by_label[:, :-1]
     # EM never revives a weight of 0, so each class gets a little of every kernel that it may use.
     counts += np.outer(used, counts.sum(axis=0)) / (4 * len(r))
-    even = (r > 0) / (r > 0).sum(axis=0)
-    return Point(params, problem.constraint.update(even, counts * (r > 0)), r)
+    even = Point(params, problem.constraint.admit(even_weights(r), r), r)
+    return problem.checked(even, Point(params, problem.constraint.update(even.weights, counts * (r > 0)), r))
 
 
 def _trial(problem: Problem, survey: Survey) -> Problem:
@@ -157,35 +171,34 @@ def _trial(problem: Problem, survey: Survey) -> Problem:
     return problem.replace(rows=sample.rows, survey=sample, tol=TRIAL_TOL, max_iter=max_iter, journal=None)
 
 
-def _best_after_trials(trial: Problem, step: Step, points: list[Point], embedded: Array) -> State:
+def _best_after_trials(trial: Problem, step: Step, points: list[Point], embedded: Array) -> _Tried:
+    origins = points
     for steps in TRIAL_ROUNDS:
         short = trial.replace(max_iter=min(steps, trial.max_iter))
-        states = [run(short, step, point).state for point in points]
-        is_sound, merits = np.transpose([_standing(trial, state, embedded) for state in states])
+        tried = [_Tried(old, run(short, step, new).state) for old, new in zip(origins, points, strict=True)]
+        is_sound, merits = np.transpose([_standing(trial, own.state, embedded) for own in tried])
         losses = (merits.max() - merits) / trial.survey.weights.sum()
-        states = [states[i] for i in np.lexsort((losses.round(7), -is_sound))[: -(-len(states) // 2)]]
-        points = [state.point for state in states]
-        if len(points) == 1:
+        tried = [tried[i] for i in np.lexsort((losses.round(7), -is_sound))[: -(-len(tried) // 2)]]
+        origins, points = [own.origin for own in tried], [own.state.point for own in tried]
+        if len(tried) == 1:
             break
-    return states[0]
+    return tried[0]
 
 
-def _after_moves(trial: Problem, step: Step, point: Point, r: Array) -> Point:
+def _after_moves(trial: Problem, step: Step, best: _Tried) -> _Tried:
     """Take split-and-merge moves for as long as a short run from one ends higher."""
-    embedded, best = trial.kernel.embed(trial.survey), trial.expect(point)
-    is_sound, merit = _standing(trial, best, embedded)
+    embedded = trial.kernel.embed(trial.survey)
+    is_sound, merit = _standing(trial, trial.expect(best.state.point), embedded)
     for _ in range(MAX_MOVES):
-        for resp in islice(moves(trial, best.point, r, embedded), MOVES_TRIED):
-            state = run(trial, step, _point_from(trial, resp, r)).state
-            if (standing := _standing(trial, state, embedded)) > (
-                is_sound,
-                merit + 1 + TRIAL_TOL * resp.sum(),
-            ):
-                best, (is_sound, merit) = state, standing
+        for resp in islice(moves(trial, best.state.point, embedded), MOVES_TRIED):
+            state = run(trial, step, origin := _point_from(trial, resp, best.origin.r)).state
+            bar = is_sound, merit + 1 + TRIAL_TOL * resp.sum()
+            if (standing := _standing(trial, state, embedded)) > bar:
+                best, (is_sound, merit) = _Tried(origin, state), standing
                 break
         else:
             break
-    return best.point
+    return best
 
 
 def _standing(trial: Problem, state: State, embedded: Array) -> tuple[bool, float]:

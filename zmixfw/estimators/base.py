@@ -123,15 +123,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             )
         return self._open(X, y, sample_weight, afresh=afresh)
 
-    def _predict(self, X: Any, method: str, labels: Array | None = None) -> Any:
-        """Apply a method of the fitted value's predictor to each partition of X, and look up `labels`."""
+    def _predict(self, X: Any, method: str, widths: tuple[int, ...] = (), labels: Array | None = None) -> Any:
+        """Apply a method of the fitted value's predictor to each partition of X, and look up `labels`.
+
+        `widths` is the shape of its answer for one row.
+        """
         source, schema, function = self._open(X), self.fitted_.schema, getattr(self.fitted_.predictor, method)
 
-        def answer(rows: Array) -> Array:
-            found: Array = function(rows)
+        def on_partition(part: Partition) -> Array:
+            found: Array = function(schema.matrix(part.X))
             return found if labels is None else labels[found]
 
-        def on_partition(part: Partition) -> Array:
-            return answer(schema.matrix(part.X))
-
-        return source.map(on_partition, lambda: answer(self.fitted_.seen.low[None]))
+        kind = labels.dtype if labels is not None else int if method.startswith("likeliest") else float
+        return source.map(on_partition, np.empty((0, *widths), kind))

@@ -164,7 +164,7 @@ class Generative(Estimator):
         def fill(part: Partition) -> Array:
             return predictor.impute(schema.matrix(part.X), None if part.y is None else schema.labels(part.y))
 
-        filled = source.map(fill, lambda: np.empty((0, len(schema.columns.names))))
+        filled = source.map(fill, np.empty((0, len(schema.columns.names))))
         if is_frame(source.template) and isinstance(filled, np.ndarray):
             return schema.columns.fill(source.template, filled)
         if schema.columns.levels:

@@ -17,15 +17,15 @@ class Labelled(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """The likeliest label of each row, (n,)."""
-        return self._predict(X, "likeliest_class", self.classes_)
+        return self._predict(X, "likeliest_class", labels=self.classes_)
 
     def predict_proba(self, X: Any) -> Any:
         """P(k | x), (n, K), with columns in the order of `classes_`."""
-        return self._predict(X, "class_posterior")
+        return self._predict(X, "class_posterior", self.classes_.shape)
 
     def predict_log_proba(self, X: Any) -> Any:
         """log P(k | x), (n, K). It stays accurate where the probability underflows."""
-        return self._predict(X, "class_log_posterior")
+        return self._predict(X, "class_log_posterior", self.classes_.shape)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the labelled rows that are classified right."""

@@ -9,7 +9,6 @@ from sklearn.base import DensityMixin
 
 from zmixfw.arrays import Array
 from zmixfw.compute.rows import Batch
-from zmixfw.constraints import Shared
 from zmixfw.data.schema import Schema
 from zmixfw.estimators import criteria
 from zmixfw.estimators.base import fitted_attribute
@@ -31,6 +30,7 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
         n_kernels: M, or "auto" to count up from 1 until three counts in a row fail to lower the BIC.
             Default: that of the starting model, or else 1.
         max_kernels: The most that "auto" tries. Default: 50.
+        constraint: A scheme for the weights, such as "equal-weights" or "pruning". Default: "shared".
         n_init: The number of starts. The best after a short run goes on. Default: 4.
 
     The other options, and the attributes `model_`, `history_`, `n_iter_`, `converged_` and `n_kernels_`, are
@@ -54,6 +54,7 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
         *,
         max_kernels: int = 50,
         kernel: Any = "full",
+        constraint: Any = "shared",
         trainer: Any = "squarem",
         init: Any = "auto",
         n_init: int = 4,
@@ -67,6 +68,7 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
         self.n_kernels = n_kernels
         self.max_kernels = max_kernels
         self.kernel = kernel
+        self.constraint = constraint
         self.trainer = trainer
         self.init = init
         self.n_init = n_init
@@ -81,7 +83,7 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
         check_number("max_kernels", self.max_kernels, 1, whole=True)
         is_auto = isinstance(self.n_kernels, str) and self.n_kernels == "auto"
         choose = partial(_train_by_bic, self.max_kernels) if is_auto else _train_one
-        return self._checked_options(None if is_auto else self.n_kernels, Shared(), None, choose)
+        return self._checked_options(None if is_auto else self.n_kernels, self.constraint, None, choose)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch (n, d), by stepwise EM. A bad batch is refused and changes nothing."""
@@ -97,7 +99,7 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Any:
         """P(j | x), (n, M)."""
-        return self._predict(X, "kernel_posterior")
+        return self._predict(X, "kernel_posterior", (self.model_.n_kernels,))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean of log p(x) over the rows."""
@@ -114,7 +116,7 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
 
 
 def _train_one(options: Options, schema: Schema, survey: Survey) -> Fitted:
-    return train(options.replace(n_kernels=1), schema, survey)
+    return train(options.replace(n_kernels=options.kernel.fewest_kernels), schema, survey)
 
 
 def _train_by_bic(max_kernels: int, options: Options, schema: Schema, survey: Survey) -> Fitted:

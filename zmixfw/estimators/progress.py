@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
+from zmixfw.arrays import Array
 from zmixfw.data.schema import Schema
 from zmixfw.engine import Member, Problem, State
 from zmixfw.engine.state import Journal, Mark
@@ -27,11 +28,14 @@ class Progress:
         iteration: Iterations so far, over all runs.
         run: The current run, from 0. Adaptive r makes two, and λ-averaging one for each λ.
         objective: The current run's objective.
+        r: (M, K), the current r. Under adaptive r, the first run shows the whole competition for the kernels.
+        model: The current `MixtureModel`.
     """
 
     iteration: int
     run: int
     objective: float
+    r: Array
     _fitted: Callable[[], Fitted]
     _estimator: Callable[[Fitted], Any]
 
@@ -76,7 +80,9 @@ class Watch:
                 marks = list(journal.marks)
                 where = sum(len(mark.history[1:]) for mark in marks), journal.n_runs - 1, state.objective
                 answer = self.callback(
-                    Progress(*where, lambda: so_far(problem, state, marks), self.estimator)
+                    Progress(
+                        *where, state.point.r.copy(), lambda: so_far(problem, state, marks), self.estimator
+                    )
                 )
                 if isinstance(answer, bool | np.bool_) and answer:
                     raise _Stopped(so_far(problem, state, marks))

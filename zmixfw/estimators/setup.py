@@ -37,6 +37,10 @@ def bind(kernel: Kernel, survey: Survey, n_kernels: int, groups: Array | None = 
     kernel.check_data(survey, n_kernels)
     wrapped = screened(kernel, survey)
     bound = wrapped.bind(survey, rough_groups(wrapped.embed(survey), survey) if groups is None else groups)
+    if not bound.domains():
+        raise ValueError(
+            f"{type(kernel).__name__} needs a parameter. If none is trained, give one as Fixed()."
+        )
     for name in (name for name, domain in bound.domains().items() if not isinstance(domain, Domain)):
         raise ValueError(f"{type(kernel).__name__}.domains must give {name!r} an instance, such as Real().")
     return bound

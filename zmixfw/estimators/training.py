@@ -1,6 +1,6 @@
 """Training: a function from options and surveyed rows to a fitted value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -73,7 +73,7 @@ def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
         seed=options.seed,
         journal=options.journal,
     )
-    fit = options.trainer.fit(problem)
+    fit = options.trainer.fit(options.trainer.prepared(problem))
     return result(options, schema, problem, fit.members, [run.history for run in fit.runs])
 
 
@@ -107,17 +107,25 @@ def result(
         model=model,
         members=members,
         n_kernels=problem.n_kernels,
-        n_parameters=count_parameters(model, problem.frozen, seen.totals, options.class_prior is None),
+        n_parameters=count_parameters(
+            model, members, problem.frozen, seen.totals, options.class_prior is None
+        ),
         frozen=problem.frozen,
         history=history,
         n_iter=sum(len(run) - 1 for run in history),
     )
 
 
-def count_parameters(model: MixtureModel, frozen: frozenset[str], totals: Array, with_prior: bool) -> int:
+def count_parameters(
+    model: MixtureModel, members: Sequence[Member], frozen: frozenset[str], totals: Array, with_prior: bool
+) -> int:
     """A weight that stands for less than a thousandth of a row is empty."""
     negligible = 1e-3 / max(float(np.sum(totals)), 1e3)
-    return model.n_parameters(frozen, negligible) + with_prior * (model.n_classes - 1)
+    count = model.n_parameters(frozen | {"weights"} if members else frozen, negligible)
+    for member in () if "weights" in frozen else members:
+        weights = member.state.point.weights
+        count += int(member.constraint.n_parameters(np.where(weights > negligible, weights, 0)))
+    return count + with_prior * (model.n_classes - 1)
 
 
 def continuation(fitted: Fitted, member: Member, survey: Survey) -> Problem:

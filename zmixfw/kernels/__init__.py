@@ -7,10 +7,12 @@ from zmixfw.kernels.gaussian.factor import FactorAnalyser
 from zmixfw.kernels.gaussian.families import DiagonalGaussian, FullGaussian, SphericalGaussian, TiedGaussian
 from zmixfw.kernels.gaussian.prior import ScaledKernel
 from zmixfw.kernels.gaussian.student import StudentT
+from zmixfw.kernels.pool import Pool
 from zmixfw.kernels.product import Product
 from zmixfw.kernels.screened import Screened
 from zmixfw.kernels.support import Support
 from zmixfw.kernels.transformed import Transformed
+from zmixfw.kernels.uniform import Uniform
 from zmixfw.survey.findings import Finding
 
 __all__ = [
@@ -22,6 +24,7 @@ __all__ = [
     "Finding",
     "FullGaussian",
     "Kernel",
+    "Pool",
     "Product",
     "ScaledKernel",
     "Screened",
@@ -30,4 +33,5 @@ __all__ = [
     "Support",
     "TiedGaussian",
     "Transformed",
+    "Uniform",
 ]

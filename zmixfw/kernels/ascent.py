@@ -57,7 +57,8 @@ class Ascent(Kernel):
         return {"gradient": weighted.sum(axis=2), "curvature": weighted @ scores.mT}
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
-        chart = self._chart(params)
+        if not (chart := self._chart(params)).origin.size:
+            return params
         prior_slope = derivatives(self.log_prior, chart).T
         gradient = stats["gradient"] + prior_slope
         curvature = stats["curvature"] + (prior_slope**2)[:, None] * np.eye(len(chart.tied))
@@ -68,7 +69,13 @@ class Ascent(Kernel):
         for _ in range(60):
             if (proposal := chart.reach(chart.origin + step)) is not None:
                 return proposal
-            step /= 4
+            with np.errstate(all="ignore"):
+                far = chart.from_free(chart.origin + step)
+            for j in range(len(step)):
+                if tied.any() or not all(
+                    domain.contains(far[name][[j]]) for name, domain in chart.domains.items()
+                ):
+                    step[j] /= 4
         return params
 
     def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:

@@ -1,14 +1,16 @@
 """The contract for a family of kernels."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, count_kernels, distinct
+from zmixfw.compute.rows import Batch
 from zmixfw.domains import Domains
 from zmixfw.kernels.evaluator import Evaluator
-from zmixfw.kernels.support import Support
+from zmixfw.kernels.support import Support, check_cells, check_rows
 from zmixfw.part import Part
 from zmixfw.survey import Survey
 
@@ -51,6 +53,25 @@ class Kernel(Part):
         """Whether `update` never lowers Q. If not, each update is checked on the rows, and shortened."""
         return True
 
+    @property
+    def is_background(self) -> bool:
+        """Whether a kernel has no place of its own. In a pool, it then starts from a share of all rows."""
+        return False
+
+    @property
+    def fewest_kernels(self) -> int:
+        """The least M that the family takes."""
+        return 1
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether each kernel's parameters are free of the others'. Default: unless a domain is tied."""
+        return not any(domain.tied for domain in self.domains().values())
+
+    def roles(self, n_kernels: int) -> Array:
+        """(M,): equal numbers for kernels that may trade places, and negative ones for a background."""
+        return np.zeros(n_kernels, dtype=int)
+
     def domains(self) -> Domains:
         """Each parameter's name and domain."""
         raise NotImplementedError(f"{type(self).__name__} must define domains().")
@@ -90,11 +111,22 @@ class Kernel(Part):
         """The best guess (n, d) at each missing cell, given the kernels' posteriors `resp` (n, M)."""
         raise NotImplementedError(f"{type(self).__name__} cannot fill cells: it defines no impute().")
 
+    def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
+        """A draw (n, d) of each row's missing cells given its others, from its kernel in `kernels` (n,)."""
+        raise NotImplementedError(f"{type(self).__name__} cannot draw cells: it defines no draw_missing().")
+
     def check_data(self, survey: Survey, n_kernels: int) -> None:
         """Raise `ValueError` for data that the family cannot take, before any work is done."""
+        if any(support.binds_rows for support in self.supports(len(survey.names))):
+            survey.rows.reduce(partial(self._check_batch, survey.columns, survey.names), max)
+            return
         gaps = np.where(survey.missing, np.nan, survey.low)
         for rows in (np.array([survey.low, survey.high, gaps]), survey.X):
             self.check_values(rows, survey.names)
+
+    def _check_batch(self, columns: Array, names: Sequence[Any], batch: Batch) -> bool:
+        self.check_values(batch.X[:, columns], names)
+        return True
 
     def check_values(self, X: Array, names: Sequence[Any]) -> None:
         """Raise `ValueError` for a cell of X (n, d) that the family cannot take, in fit or predict."""
@@ -105,14 +137,12 @@ class Kernel(Part):
                 f"Column {name!r} has missing cells (NaN), which {family} cannot take. "
                 "Fill or drop them, or choose a family that can, such as 'full'."
             )
-        if self.support != Support() and (outside := self.support.excludes(X)).any():
-            row, column = np.argwhere(outside)[0]
-            raise ValueError(
-                f"Column {names[column]!r} holds {X[row, column]:g}, but {family} takes {self.support}."
-            )
+        if self.support is not Kernel.support or type(self).supports is not Kernel.supports:
+            check_cells(family, supports := self.supports(X.shape[1]), X, names)
+            check_rows(family, supports, X)
 
     def supports(self, n_features: int) -> list[Support]:
-        """Each column's support, for a family whose columns differ."""
+        """Each column's support, for a family whose columns differ, as with covariates."""
         return [self.support] * n_features
 
     def check_names(self, params: Arrays, origin: str) -> None:
@@ -152,7 +182,7 @@ class Kernel(Part):
     def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:
         """The number of free parameters in all the kernels, less those named in `frozen`."""
         return sum(
-            domain.to_free(distinct(params[name]) if domain.tied else params[name]).size
+            domain.n_free(distinct(params[name]) if domain.tied else params[name])
             for name, domain in self.domains().items()
             if name not in frozen
         )

@@ -176,6 +176,9 @@ class Categorical(Kernel):
     def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
         return self._values([(resp @ params["probabilities"][:, span]).argmax(1) for span in self._spans()])
 
+    def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
+        return self.sample(params, kernels, rng)
+
     def check_shapes(self, params: Arrays) -> None:
         if self.levels is None or params["probabilities"].shape[1:] != (self._sizes.sum(),):
             raise ValueError("Categorical needs levels, and a column of probabilities for each of them.")

@@ -1,45 +1,22 @@
 """Kernels that give groups of columns their own families."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
+import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index
-from zmixfw.domains import Domains
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.categorical import Categorical
+from zmixfw.kernels.composite import Composite, Group, groups_of, join
 from zmixfw.kernels.evaluator import Evaluator, Summarise
 from zmixfw.kernels.shortcuts import evaluator_for, solver_for
-from zmixfw.kernels.support import Support
-from zmixfw.registry import resolve
+from zmixfw.kernels.support import Support, grouped
 from zmixfw.survey import Survey
 
 
-class _Group(NamedTuple):
-    """One family, its columns, and the product's name for each of its parameters."""
-
-    family: Kernel
-    columns: list[int]
-    names: dict[str, str]
-    prefix: str
-
-    def params(self, params: Arrays) -> Arrays:
-        return {own: params[name] for own, name in self.names.items()}
-
-    def frozen(self, frozen: Collection[str]) -> list[str]:
-        return [own for own, name in self.names.items() if name in frozen]
-
-    def stats(self, stats: Arrays) -> Arrays:
-        return {
-            name.removeprefix(self.prefix): sums
-            for name, sums in stats.items()
-            if name.startswith(self.prefix)
-        }
-
-
-class Product(Kernel):
+class Product(Composite):
     """Within a kernel, groups of columns are independent, and each has its own family.
 
     Parameters keep their names. A name that two groups use gets the group's number, as in "means_0".
@@ -56,31 +33,15 @@ class Product(Kernel):
         ['means', 'probabilities', 'variances']
     """
 
-    parts: Any = ()
-    rest: Any = "full"
-
-    def _families(self) -> list[Kernel]:
-        families = [family for family, _ in self.parts] + ([] if self.rest is None else [self.rest])
-        return [family if isinstance(family, Kernel) else resolve(Kernel, family) for family in families]
-
-    def _groups(self) -> list[_Group]:
+    def _groups(self) -> list[Group]:
         """The groups of a bound product, whose `parts` cover all columns by number."""
-        families = self._families()[: len(self.parts)]
-        names = [list(family.domains()) for family in families]
-        uses = Counter(name for own in names for name in own)
-        return [
-            _Group(family, list(columns), {n: n if uses[n] == 1 else f"{n}_{i}" for n in names[i]}, f"{i}:")
-            for i, (family, (_, columns)) in enumerate(zip(families, self.parts, strict=True))
-        ]
+        return groups_of(self._families()[: len(self.parts)], [list(columns) for _, columns in self.parts])
 
-    def _params(self, function: Callable[[_Group], Any]) -> Any:
-        return {group.names[own]: value for group in self._groups() for own, value in function(group).items()}
-
-    def _columns(self, n_rows: int, function: Callable[[_Group], Array]) -> Array:
+    def _columns(self, n_rows: int, function: Callable[[Group], Array]) -> Array:
         groups = self._groups()
-        cells = np.empty((n_rows, sum(len(group.columns) for group in groups)))
+        cells = np.empty((n_rows, sum(len(group.share) for group in groups)))
         for group in groups:
-            cells[:, group.columns] = function(group)
+            cells[:, group.share] = function(group)
         return cells
 
     def _assign(self, survey: Survey) -> Iterator[tuple[Kernel, Survey]]:
@@ -117,16 +78,17 @@ class Product(Kernel):
             family.validate()
 
     @property
-    def allows_missing(self) -> bool:
-        return all(family.allows_missing for family in self._families())
-
-    @property
     def allows_categories(self) -> bool:
         return True
 
     @property
-    def update_is_safe(self) -> bool:
-        return all(family.update_is_safe for family in self._families())
+    def fewest_kernels(self) -> int:
+        return max((family.fewest_kernels for family in self._families()), default=1)
+
+    def roles(self, n_kernels: int) -> Array:
+        roles = np.array([family.roles(n_kernels) for family in self._families()]).T
+        numbers = np.unique(roles, axis=0, return_inverse=True)[1].ravel()
+        return np.where((roles < 0).any(axis=1), -1 - numbers, numbers)
 
     def check_data(self, survey: Survey, n_kernels: int) -> None:
         for family, own in self._assign(survey):
@@ -134,18 +96,16 @@ class Product(Kernel):
 
     def check_values(self, X: Array, names: Sequence[Any]) -> None:
         for group in self._groups():
-            group.family.check_values(X[:, group.columns], [names[place] for place in group.columns])
-
-    def check_shapes(self, params: Arrays) -> None:
-        for group in self._groups():
-            group.family.check_shapes(group.params(params))
+            group.family.check_values(X[:, group.share], [names[place] for place in group.share])
 
     def supports(self, n_features: int) -> list[Support]:
         families = self._families()
         supports = families[-1].supports(n_features)
         for family, (_, columns) in zip(families, self.parts, strict=False):
-            for place, support in zip(columns, family.supports(len(columns)), strict=True):
-                supports[place] = support
+            for support, places in grouped(family.supports(len(columns))):
+                own = attrs.evolve(support)  # a total binds one group's columns only
+                for place in places:
+                    supports[columns[place]] = own
         return supports
 
     def screens(self, survey: Survey) -> Array:
@@ -169,38 +129,30 @@ class Product(Kernel):
         return self.replace(parts=parts, rest=None)
 
     def solver(self, frozen: Collection[str]) -> Kernel | None:
-        return self.replace(
-            parts=[(solver_for(g.family, g.frozen(frozen)), g.columns) for g in self._groups()]
-        )
+        return self.replace(parts=[(solver_for(g.family, g.frozen(frozen)), g.share) for g in self._groups()])
 
     def evaluator(self, params: Arrays) -> Evaluator:
         return _ProductPass(self._groups(), params)
 
-    def domains(self) -> Domains:
-        domains: Domains = self._params(lambda g: g.family.domains())
-        return domains
-
     def init(self, X: Array, resp: Array) -> Arrays:
-        return dict(self._params(lambda g: g.family.init(X[:, g.columns], resp)))
+        return self._params(lambda g: g.family.init(X[:, g.share], resp))
 
     def log_density(self, params: Arrays, X: Array) -> Array:
-        return np.asarray(
-            sum(g.family.log_density(g.params(params), X[:, g.columns]) for g in self._groups())
-        )
+        return np.asarray(sum(g.family.log_density(g.params(params), X[:, g.share]) for g in self._groups()))
 
     def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
         groups = self._groups()
-        return _join(groups, [g.family.statistics(g.params(params), X[:, g.columns], resp) for g in groups])
+        return join(groups, [g.family.statistics(g.params(params), X[:, g.share], resp) for g in groups])
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
-        return dict(self._params(lambda g: g.family.update(g.params(params), g.stats(stats))))
+        return self._params(lambda g: g.family.update(g.params(params), g.stats(stats)))
 
     def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
-        return dict(self._params(lambda g: g.family.slopes(g.params(params), g.stats(stats))))
+        return self._params(lambda g: g.family.slopes(g.params(params), g.stats(stats)))
 
     def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
         groups = self._groups()
-        return _join(groups, [g.family.carry(g.stats(stats), g.params(old), g.params(new)) for g in groups])
+        return join(groups, [g.family.carry(g.stats(stats), g.params(old), g.params(new)) for g in groups])
 
     def log_prior(self, params: Arrays) -> Array:
         return np.asarray(sum(g.family.log_prior(g.params(params)) for g in self._groups()))
@@ -209,40 +161,47 @@ class Product(Kernel):
         return self._columns(len(kernels), lambda g: g.family.sample(g.params(params), kernels, rng))
 
     def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
-        def fill(group: _Group) -> Array:
-            own = X[:, group.columns]
+        def fill(group: Group) -> Array:
+            own = X[:, group.share]
             return group.family.impute(group.params(params), own, resp) if np.isnan(own).any() else own
 
         return self._columns(len(X), fill)
+
+    def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
+        def draw(group: Group) -> Array:
+            own = X[:, group.share]
+            return (
+                group.family.draw_missing(group.params(params), own, kernels, rng)
+                if np.isnan(own).any()
+                else own
+            )
+
+        return self._columns(len(X), draw)
 
     def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:
         return sum(g.family.n_parameters(g.params(params), g.frozen(frozen)) for g in self._groups())
 
 
 class _ProductPass(Evaluator):
-    def __init__(self, groups: list[_Group], params: Arrays) -> None:
+    def __init__(self, groups: list[Group], params: Arrays) -> None:
         self.groups = groups
         self.passes = [evaluator_for(group.family, group.params(params)) for group in groups]
         self.block_rows = min(own.block_rows for own in self.passes)
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
         results = [
-            own(X[:, group.columns], kernels) for own, group in zip(self.passes, self.groups, strict=True)
+            own(X[:, group.share], kernels) for own, group in zip(self.passes, self.groups, strict=True)
         ]
         total = np.asarray(sum(densities for densities, _ in results))
-        return total, lambda resp: _join(self.groups, [summarise(resp) for _, summarise in results])
+        return total, lambda resp: join(self.groups, [summarise(resp) for _, summarise in results])
 
     def finish(self, sums: Arrays) -> Arrays:
-        return _join(
+        return join(
             self.groups, [own.finish(g.stats(sums)) for own, g in zip(self.passes, self.groups, strict=True)]
         )
 
     def log_prior(self) -> Array:
         return np.asarray(sum(own.log_prior() for own in self.passes))
-
-
-def _join(groups: list[_Group], stats: list[Arrays]) -> Arrays:
-    return {g.prefix + name: sums for g, own in zip(groups, stats, strict=True) for name, sums in own.items()}
 
 
 def _is_pair(part: Any) -> bool:

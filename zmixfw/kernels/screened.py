@@ -134,6 +134,9 @@ class Screened(Wrapper):
         prior = self.spike_prior or (0.001 if len(survey.totals) == 2 else 0.1)
         return self.replace(family=family, findings=aside, spike_prior=prior)
 
+    def solver(self, frozen: Collection[str]) -> Kernel | None:
+        return super().solver(frozen)  # this `update` is safe with any of them frozen
+
     def evaluator(self, params: Arrays) -> Evaluator:
         return _ScreenedPass(self, params)
 
@@ -180,7 +183,13 @@ class Screened(Wrapper):
         return np.asarray(self.inner.collapsed(self._own(params), rows) & ~is_spike)
 
     def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
-        rows = self.inner.sample(self._own(params), kernels, rng)
+        return self._with_spikes(self.inner.sample(self._own(params), kernels, rng), params, kernels, rng)
+
+    def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
+        rows = self.inner.draw_missing(self._own(params), self._shown(X), kernels, rng)
+        return self._with_spikes(rows, params, kernels, rng)
+
+    def _with_spikes(self, rows: Array, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
         for column, finding, span in self._spiky:
             drawn = (params[SPIKES][:, span].cumsum(axis=1)[kernels] < rng.random((len(rows), 1))).sum(axis=1)
             for place, value in enumerate(finding.spikes):

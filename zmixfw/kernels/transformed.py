@@ -94,6 +94,9 @@ class Transformed(Wrapper):
     def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
         return self._unmapped(self.inner.impute(params, self._shown(X), resp))
 
+    def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
+        return self._unmapped(self.inner.draw_missing(params, self._shown(X), kernels, rng))
+
 
 def _normal_scores(cells: Array, weights: Array) -> Array:
     """Knots at mid-ranks, so that a heap of equal values at one end is not sent far into the tail."""

@@ -46,6 +46,17 @@ class Wrapper(Kernel):
     def update_is_safe(self) -> bool:
         return self.inner.update_is_safe
 
+    @property
+    def is_background(self) -> bool:
+        return self.inner.is_background
+
+    @property
+    def fewest_kernels(self) -> int:
+        return self.inner.fewest_kernels
+
+    def roles(self, n_kernels: int) -> Array:
+        return self.inner.roles(n_kernels)
+
     def domains(self) -> Domains:
         return self.inner.domains()
 

@@ -76,7 +76,7 @@ def _fitted(old: Fields, options: Fields) -> Fields:
         ],
         "n_kernels": old["n_kernels_"],
         "n_parameters": count_parameters(
-            counted, training["frozen"], training["totals"], options.get("class_prior") is None
+            counted, [], training["frozen"], training["totals"], options.get("class_prior") is None
         ),
         "frozen": training["frozen"],
         "history": old["history_"],

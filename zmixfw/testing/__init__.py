@@ -1,12 +1,8 @@
-"""Property checks for kernels, constraints and trainers. Needs the `testing` extra.
-
-Example:
-    >>> from zmixfw.constraints import Shared
-    >>> check_constraint(Shared(), max_examples=2)
-"""
+"""Property checks for kernels, constraints and trainers. Needs the `testing` extra."""
 
 from zmixfw.testing.checks import (
     Check,
+    Outcome,
     check_constraint,
     check_kernel,
     check_trainer,
@@ -18,6 +14,7 @@ from zmixfw.testing.strategies import LabelledData, labelled_data, starting_mode
 __all__ = [
     "Check",
     "LabelledData",
+    "Outcome",
     "check_constraint",
     "check_kernel",
     "check_trainer",

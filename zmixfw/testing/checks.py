@@ -1,112 +1,155 @@
 """Run each property of a part on generated examples."""
 
-from collections.abc import Callable, Collection
-from typing import Any
+import warnings
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Literal, NamedTuple
 
 import attrs
 import numpy as np
-from hypothesis import HealthCheck, Phase, assume, given, settings
-from hypothesis import strategies as st
-from hypothesis.errors import HypothesisException, Unsatisfiable
 
 from zmixfw.compute.threads import hold_blas
-from zmixfw.constraints import Constraint, FixedZ
-from zmixfw.kernels import DiagonalGaussian, Kernel
+from zmixfw.constraints import Constraint
+from zmixfw.kernels import Kernel
 from zmixfw.part import Part
 from zmixfw.registry import resolve
-from zmixfw.testing.case import Case
-from zmixfw.testing.properties import PROPERTIES
-from zmixfw.testing.strategies import DrawCluster, labelled_data, starting_models, z_matrices
-from zmixfw.trainers import EM, Squarem, Trainer
+from zmixfw.testing import density_properties as density
+from zmixfw.testing import family_properties as family
+from zmixfw.testing import fit_properties as fits
+from zmixfw.testing import scheme_properties as scheme
+from zmixfw.testing.case import CannotJudge, Case
+from zmixfw.testing.examples import Examples
+from zmixfw.testing.strategies import DrawCluster
+from zmixfw.trainers import Trainer
+
+_COMMON = [
+    fits.inputs_are_not_changed,
+    fits.weights_equal_repetition,
+    fits.objective_never_falls,
+    fits.converged_fit_is_stationary,
+    fits.z_model_is_stationary_when_shared,
+    fits.clones_and_pickles,
+]
+PROPERTIES: dict[str, list[Callable[[Case], None]]] = {
+    "kernel": [
+        density.density_is_accurate_far_out,
+        density.density_is_normalised,
+        density.sampler_follows_density,
+        density.missing_cells_are_integrated_out,
+        density.filled_cells_are_typical,
+        density.drawn_cells_follow_density,
+        density.parameter_count_is_right,
+        family.statistics_add_over_blocks,
+        density.kernels_are_independent,
+        family.domains_map_both_ways,
+        family.start_follows_responsibilities,
+        family.helpers_suit_the_rows,
+        family.update_reaches_the_optimum,
+        family.update_counts_the_prior,
+        family.solver_holds_frozen_parameters,
+        family.empty_kernels_do_no_harm,
+        family.statistics_carry_over,
+        family.slopes_are_the_gradient,
+        *_COMMON,
+    ],
+    "constraint": [
+        scheme.labels_are_only_names,
+        fits.masked_weights_stay_zero,
+        fits.weights_are_valid,
+        scheme.updates_reach_their_optimum,
+        scheme.empty_kernels_keep_weights_valid,
+        scheme.weight_count_is_right,
+        scheme.fits_can_go_on,
+        *_COMMON,
+    ],
+    "trainer": [
+        fits.assignments_are_shares,
+        fits.weights_are_valid,
+        fits.masked_weights_stay_zero,
+        fits.objective_is_reported_truly,
+        fits.steps_make_progress,
+        fits.phases_run_to_the_end,
+        fits.frozen_parameters_stay,
+        fits.fits_repeat_and_resume,
+        *_COMMON,
+    ],
+}
 
 
-class _AnyZ(FixedZ):
-    """A fixed Z that trainers which vary `lam` accept too."""
+class Outcome(NamedTuple):
+    """How one check ended, and why if it did not pass.
 
-    lam: float = 0.0
+    Example:
+        >>> print(Outcome("slopes_are_the_gradient", "skipped", "the family defines no slopes"))
+        skip  slopes_are_the_gradient: the family defines no slopes
+    """
+
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    reason: str = ""
+
+    def __str__(self) -> str:
+        text = self.reason if self.status == "failed" else self.name + f": {self.reason}" * bool(self.reason)
+        return {"passed": "ok    ", "failed": "FAIL  ", "skipped": "skip  "}[self.status] + text
 
 
 @attrs.frozen(repr=False)
 class Check:
-    """One property of one part. Call it to run it; it raises `AssertionError` on failure."""
+    """One property of one part. `run()` gives its `Outcome`. Calling it does too, but raises if it fails.
 
-    part: Part
+    Example:
+        >>> checks(resolve(Constraint, "shared"))[0]().status
+        'passed'
+    """
+
     holds: Callable[[Case], None]
-    cases: st.SearchStrategy[Case]
-    max_examples: int
+    examples: Examples
+    is_wanted: bool = True
+    on_skip: Callable[[str], Any] | None = None
 
     @property
     def name(self) -> str:
         return self.holds.__name__
 
+    @property
+    def part(self) -> Part:
+        return self.examples.part
+
     def __repr__(self) -> str:
         return f"{type(self.part).__name__}-{self.name}"
 
-    def __call__(self) -> None:
-        failures: list[Case] = []
+    def __call__(self) -> Outcome:
+        if (outcome := self.run()).status == "failed":
+            raise AssertionError(outcome.reason)
+        if outcome.status == "skipped" and self.on_skip:
+            self.on_skip(outcome.reason)
+        return outcome
 
-        @settings(
-            max_examples=self.max_examples,
-            derandomize=True,
-            database=None,
-            deadline=None,
-            report_multiple_bugs=False,
-            phases=[Phase.generate, Phase.shrink],
-            suppress_health_check=list(HealthCheck),
-        )
-        @given(self.cases)
-        def run(case: Case) -> None:
-            try:
-                self.holds(case)
-            except HypothesisException:
-                raise
-            except Exception:
-                failures.append(case)
-                raise
-
-        heading = f"{type(self.part).__name__} fails {self.name}"
+    def run(self) -> Outcome:
+        """It fails if any example does, and is skipped if none could be judged."""
+        if not self.is_wanted:
+            return Outcome(self.name, "skipped", "on request")
+        heading, reasons, case = f"{type(self.part).__name__} fails {self.name}", [], None
         try:
-            with hold_blas():
-                run()
-        except Unsatisfiable:
-            raise AssertionError(f"{heading}: no example could be built, or no fit converged.") from None
+            with hold_blas(), np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("ignore", RuntimeWarning)
+                for case in (cases := self.examples.cases()):
+                    try:
+                        self.holds(case)
+                    except CannotJudge as reason:
+                        reasons.append(str(reason))
         except Exception as error:
-            example = f"\n  Smallest example: {failures[-1]}" if failures else ""
-            if isinstance(error, AssertionError):
-                raise AssertionError(
-                    f"{heading}: {error}\n  Usual cause: {self.holds.__doc__}{example}"
-                ) from error
-            raise AssertionError(f"{heading}: it raised {type(error).__name__}: {error}{example}") from error
-
-
-@st.composite
-def _cases(
-    draw: st.DrawFn,
-    part: Part,
-    trainer: Trainer,
-    data: DrawCluster | None,
-    n_features: int | None,
-    n_classes: int | None,
-) -> Case:
-    kernel = part if isinstance(part, Kernel) else DiagonalGaussian()
-    n_kernels = part.implied_n_kernels() if isinstance(part, Constraint) else None
-    supports = None if data else kernel.supports(n_features or draw(st.integers(1, 3)))
-    n_classes = n_classes or draw(st.integers(1, 3) if part is kernel else st.integers(2, 4))
-    rows = draw(
-        labelled_data(
-            supports, cluster=data, n_classes=n_classes, n_clusters=n_kernels, missing=kernel.allows_missing
-        )
-    )
-    if isinstance(part, Constraint):
-        constraint = part
-        try:
-            assume(np.shape(part.init(rows.n_clusters, np.arange(n_classes)))[1] == n_classes)
-        except ValueError:  # the scheme is for another number of classes
-            assume(False)
-    else:
-        constraint = _AnyZ(z=draw(z_matrices(rows.n_clusters, n_classes)).tolist())
-    trainer = part if isinstance(part, Trainer) else trainer
-    return Case(part, constraint, trainer, rows, draw(starting_models(kernel, rows)))
+            what = (
+                error if isinstance(error, AssertionError) else f"it raised {type(error).__name__}: {error}"
+            )
+            details = f"\n  Usual cause: {self.holds.__doc__}\n  Smallest example: {case}" if case else ""
+            return Outcome(self.name, "failed", f"{heading}: {what}{details}")
+        if not cases:
+            return Outcome(
+                self.name, "failed", f"{heading}: it refuses every example: {self.examples.refusals[0]}"
+            )
+        if len(reasons) < len(cases):
+            return Outcome(self.name, "passed")
+        return Outcome(self.name, "skipped", max(reasons, key=reasons.count))
 
 
 def checks(
@@ -115,6 +158,7 @@ def checks(
     data: DrawCluster | None = None,
     n_features: int | None = None,
     n_classes: int | None = None,
+    classes: Sequence[Any] | None = None,
     skip: Collection[str] = (),
     max_examples: int = 10,
 ) -> list[Check]:
@@ -123,11 +167,16 @@ def checks(
     Args:
         part: An instance.
         data: A function of a NumPy `Generator` and a count that draws the rows (count, d) of one cluster.
-            Default: skewed clusters within the family's `support`.
-        n_features: The d of that default. Default: 1 to 3.
+            Default: skewed clusters within the family's supports, some of them wide or large in scale.
+        n_features: The d of that default. Default: 1 to 3, and 12.
         n_classes: K. The classes are 0 to K − 1. Default: up to 4, as far as the part accepts.
+        classes: Instead, the labels, for a scheme whose options name them.
         skip: Names of properties that the part does not claim.
-        max_examples: Examples for each property. Default: 10.
+        max_examples: Ordinary examples for each property. Each other situation gets a sixth. Default: 10.
+
+    Example:
+        >>> checks(resolve(Trainer, "em"))[0]
+        EM-assignments_are_shares
     """
     part = resolve(type(part), part)
     properties = PROPERTIES[part.kind]
@@ -135,45 +184,49 @@ def checks(
         raise ValueError(
             f"skip names {sorted(unknown)}, but the properties are {[p.__name__ for p in properties]}."
         )
-
-    def check(holds: Callable[[Case], None]) -> Check:
-        # Extrapolation reaches the optimum sooner, but its safeguard could hide an update that falls.
-        trainer = Squarem() if "stationary" in holds.__name__ else EM()
-        return Check(part, holds, _cases(part, trainer, data, n_features, n_classes), max_examples)
-
-    return [check(holds) for holds in properties if holds.__name__ not in skip]
+    examples = Examples(part, data, n_features, n_classes if classes is None else classes, max_examples)
+    return [Check(holds, examples, holds.__name__ not in skip) for holds in properties]
 
 
-def _check_all(part: Part, options: dict[str, Any]) -> None:
-    for check in checks(part, **options):
-        check()
+def check_kernel(kernel: Kernel | str, **options: Any) -> list[Outcome]:
+    """Raise `AssertionError` at the first property that a family fails. For the options, see `checks`.
+
+    Example:
+        >>> sorted({outcome.status for outcome in check_kernel("uniform", max_examples=1)})
+        ['passed', 'skipped']
+    """
+    return [check() for check in checks(resolve(Kernel, kernel), **options)]
 
 
-def check_kernel(kernel: Kernel | str, **options: Any) -> None:
-    """Raise `AssertionError` at the first property that a family fails. For the options, see `checks`."""
-    _check_all(resolve(Kernel, kernel), options)
+def check_constraint(constraint: Constraint | str, **options: Any) -> list[Outcome]:
+    """Raise `AssertionError` at the first property that a scheme fails. For the options, see `checks`.
+
+    Example:
+        >>> print(check_constraint("separate", max_examples=1)[0])
+        ok    labels_are_only_names
+    """
+    return [check() for check in checks(resolve(Constraint, constraint), **options)]
 
 
-def check_constraint(constraint: Constraint | str, **options: Any) -> None:
-    """Raise `AssertionError` at the first property that a scheme fails. For the options, see `checks`."""
-    _check_all(resolve(Constraint, constraint), options)
+def check_trainer(trainer: Trainer | str, **options: Any) -> list[Outcome]:
+    """Raise `AssertionError` at the first property that a trainer fails. For the options, see `checks`.
 
-
-def check_trainer(trainer: Trainer | str, **options: Any) -> None:
-    """Raise `AssertionError` at the first property that a trainer fails. For the options, see `checks`."""
-    _check_all(resolve(Trainer, trainer), options)
+    Example:
+        >>> print(check_trainer("hard", max_examples=1)[0])
+        ok    assignments_are_shares
+    """
+    return [check() for check in checks(resolve(Trainer, trainer), **options)]
 
 
 def parametrize_checks(*parts: Part, **options: Any) -> Any:
     """A pytest decorator that gives one test for each part and property, through the argument `check`.
 
     Example:
-        >>> @parametrize_checks(DiagonalGaussian())
+        >>> @parametrize_checks(resolve(Kernel, "diagonal"))
         ... def test_family(check):
         ...     check()
     """
     import pytest
 
-    return pytest.mark.parametrize(
-        "check", [one for part in parts for one in checks(part, **options)], ids=repr
-    )
+    found = [attrs.evolve(one, on_skip=pytest.skip) for part in parts for one in checks(part, **options)]
+    return pytest.mark.parametrize("check", found, ids=repr)

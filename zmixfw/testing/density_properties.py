@@ -1,109 +1,199 @@
-"""Properties of a family's density: its integral, its sampler, its marginals and its parameter count."""
+"""Properties of a family's density. Each docstring says what usually causes a failure."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from hypothesis import assume
-from scipy.stats import qmc, t
 
 from zmixfw.arrays import Array, take
 from zmixfw.domains import Chart
-from zmixfw.kernels import Kernel, Support
+from zmixfw.kernels import Support
 from zmixfw.kernels.ascent import derivatives
-from zmixfw.testing.case import Case, require
+from zmixfw.kernels.shortcuts import evaluator_for
+from zmixfw.testing.case import CannotJudge, Case, judge_if, require, require_close
+from zmixfw.testing.integrals import Integral
 
-N_POINTS = 2**14
-TAILS = t(2)
-
-
-def _proposal(case: Case, columns: list[int]) -> tuple[Array, Array]:
-    """Evenly spread points over the columns' supports, densest near the first cluster, and their volumes."""
-    X, supports = case.data.X, case.kernel.supports(case.data.X.shape[1])
-    uniform = qmc.Sobol(len(columns), seed=case.data.seed).random(N_POINTS).clip(1e-12, 1 - 1e-12)
-    axes = [
-        _axis(u, supports[column], X[:, column], X[case.data.clusters == 0, column])
-        for u, column in zip(uniform.T, columns, strict=True)
-    ]
-    return np.column_stack([points for points, _ in axes]), np.prod([v for _, v in axes], axis=0) / N_POINTS
-
-
-def _axis(uniform: Array, support: Support, cells: Array, near: Array) -> tuple[Array, Array]:
-    if support.values == "seen":
-        levels = np.unique(cells[~np.isnan(cells)])
-        return levels[(uniform * len(levels)).astype(int)], np.full(len(uniform), float(len(levels)))
-    margin = 0.5 if support.values == "whole" else 0.0
-    centre, scale = np.nanmean(near), np.nanstd(near) + 0.2 * np.nanstd(cells) + margin
-    low, high = TAILS.cdf((np.array([support.low - margin, support.high + margin]) - centre) / scale)
-    points = centre + scale * TAILS.ppf(low + uniform * (high - low))
-    if support.values == "real":
-        return points, (high - low) * scale / TAILS.pdf((points - centre) / scale)
-    gaps = abs(points.round() - centre)
-    return points.round(), (high - low) / (TAILS.sf((gaps - 0.5) / scale) - TAILS.sf((gaps + 0.5) / scale))
-
-
-def _masses(case: Case, points: Array, volumes: Array) -> Array:
-    with np.errstate(all="ignore"):
-        masses: Array = (
-            np.exp(case.kernel.log_density(take(case.start.params, slice(1)), points)[:, 0]) * volumes
-        )
-    return masses
-
-
-def _error(masses: Array) -> float:
-    return float(masses.std() * np.sqrt(len(masses)))
+N_DRAWS = 2**13
+ATOMS = "the rows have spikes or steps"
+UNRELIABLE = "the numerical integral is not reliable"
 
 
 def density_is_normalised(case: Case) -> None:
-    """A constant or a log-determinant is missing from log_density, or `support` is not the density's."""
-    masses = _masses(case, *_proposal(case, list(range(case.data.X.shape[1]))))
-    require(
-        abs(masses.sum() - 1) <= 0.01 + 4 * _error(masses), f"the density integrates to {masses.sum():.3f}"
-    )
+    """A constant or a column is missing from log_density, or `support` is not the density's."""
+    integral = case.measure[1]
+    judge_if(not case.atoms.any(), ATOMS)
+    # An unbiased estimate of 1 is hardly ever huge, however noisy it is.
+    judge_if(integral.is_reliable or integral.total > 1e3, UNRELIABLE)
+    require(integral.is_one, f"the density integrates to {integral.total:.3g}")
+
+
+def density_is_accurate_far_out(case: Case) -> None:
+    """log_density takes the logarithm of a density that underflows, or adds a floor. Work in logs."""
+    density, pairs = case.density(case.chosen), list(zip(case.far_rows(1e3), case.far_rows(1e4), strict=True))
+    judge_if(pairs, "the support is bounded")
+    for (row, far), (_, farther) in pairs:
+        peak, near, beyond = density(np.array([row, far, farther]))
+        require(np.isinf(near) or near != beyond, f"the log-density stays at {near:.4g} however far a row is")
+        if not np.isfinite(near):
+            last = density(case.last_finite(row, far)[0][None])[0]
+            require(not 600 < peak - last < 2000, f"the log-density jumps from {last:.4g} to {near}")
+
+
+def _optional(hook: Callable[..., Array], *arguments: Any) -> Array:
+    try:
+        return np.asarray(hook(*arguments))
+    except NotImplementedError:
+        raise CannotJudge(f"the family defines no {hook.__name__}") from None
+
+
+def _require_alike(drawn: Array, integral: Integral, columns: list[int]) -> None:
+    require(np.isfinite(drawn[:, columns]).all(), "some draws are not finite")
+    judge_if(integral.is_reliable, UNRELIABLE)
+    for corner in np.quantile(drawn, [0.1, 0.5, 0.9], axis=0, method="lower") + 1e-9:
+        for some in [*([c] for c in columns), *pairwise(columns), columns]:
+            share, mass = (
+                (own[:, some] <= corner[list(some)]).all(axis=1) for own in (drawn, integral.points)
+            )
+            found, wanted = share.mean(), integral.shares @ mass
+            margin = 0.005 + np.sqrt(max(wanted * (1 - wanted), found * (1 - found))) * (
+                integral.margin + 5 / np.sqrt(N_DRAWS)
+            )
+            require(
+                abs(found - wanted) <= margin + 0.01,
+                f"{found:.3f} of the draws fall in a region where the density has {wanted:.3f}",
+            )
+
+
+def _require_seeded(draw: Callable[[np.random.Generator], Array]) -> None:
+    first, again, other = (draw(np.random.default_rng(seed)) for seed in (0, 0, 1))
+    require(np.array_equal(first, again, equal_nan=True), "the same rng gives other draws")
+    require(not np.array_equal(first, other, equal_nan=True), "another rng gives the same draws")
 
 
 def sampler_follows_density(case: Case) -> None:
-    """sample uses a variance as a deviation, ignores a parameter, or draws the columns independently."""
-    if type(case.kernel).sample is Kernel.sample:
-        return
-    points, volumes = _proposal(case, list(range(case.data.X.shape[1])))
-    masses = _masses(case, points, volumes)
-    kernels = np.arange(N_POINTS * case.start.n_kernels) % case.start.n_kernels
-    try:
-        drawn = case.kernel.sample(case.start.params, kernels, case.rng)[kernels == 0]
-    except NotImplementedError:  # a product with a part that has no sampler
-        return
-    for corner in np.quantile(drawn, [0.15, 0.5, 0.85], axis=0):
-        for columns in [*np.eye(len(corner), dtype=bool), np.ones(len(corner), dtype=bool)]:
-            inside = masses * (points <= corner)[:, columns].all(axis=1) / masses.sum()
-            share = (drawn <= corner)[:, columns].all(axis=1).mean()
-            require(
-                abs(share - inside.sum()) <= 0.02 + 4 * _error(inside),
-                f"{share:.3f} of the draws fall in a region where the density has {inside.sum():.3f}",
-            )
+    """sample takes a variance for a deviation, ignores a parameter or `rng`, or mixes kernels up."""
+    params, kernels = case.start.params, np.arange(N_DRAWS * case.start.n_kernels) % case.start.n_kernels
+    drawn = _optional(case.kernel.sample, params, kernels, case.rng)
+    require(drawn.shape == (len(kernels), case.data.X.shape[1]), f"the draws have the shape {drawn.shape}")
+    _require_seeded(lambda rng: case.kernel.sample(params, kernels[:200], rng))
+    supports, integral = case.measure
+    judge_if(not case.atoms.any(), ATOMS)
+    judge_if(not any("given" in (own.values, own.total) for own in supports), "the density is conditional")
+    _require_alike(drawn[kernels == case.chosen], integral, list(range(len(supports))))
+
+
+def _gap(case: Case, j: int) -> tuple[Array, int, Integral]:
+    """A row with a missing cell, that cell's column, and kernel j's integral over the cell."""
+    judge_if(case.kernel.allows_missing, "the family takes no missing cells")
+    supports = case.measure[0]
+    columns = [c for c, own in enumerate(supports) if own.values != "given" and not own.binds_rows]
+    judge_if(columns, "no cell is free of the others")
+    judge_if(columns := [c for c in columns if not case.atoms[c]], ATOMS)
+    column = columns[-1 - case.data.seed % min(len(columns), 3)]
+    row = case.data.X[case.data.clusters == case.chosen][:1].copy()
+    row[0, column] = np.nan
+    alone = [own if c == column else Support(values="given") for c, own in enumerate(supports)]
+    return row, column, case.integral(j, alone, row)
 
 
 def missing_cells_are_integrated_out(case: Case) -> None:
     """log_density fills a missing cell in, or keeps its share of the normalising constant."""
-    row = case.data.X[:1].copy()
-    if not case.kernel.allows_missing:
-        return
-    points, volumes = _proposal(case, [0])
-    masses = _masses(case, np.column_stack([points, np.repeat(row[:, 1:], N_POINTS, axis=0)]), volumes)
-    row[0, 0] = np.nan
-    marginal = _masses(case, row, np.ones(1))[0]
+    row, _, integral = _gap(case, case.chosen)
+    judge_if(integral.is_reliable, UNRELIABLE)
+    marginal = case.density(case.chosen)(row)[0]
     require(
-        abs(masses.sum() - marginal) <= 0.01 * marginal + 4 * _error(masses),
-        f"the density with a missing cell is {marginal:.4g}, and the integral over it is {masses.sum():.4g}",
+        abs(integral.log_total - marginal) <= integral.margin,
+        f"with a missing cell, the log-density is {marginal:.4g}, and the integral over it gives "
+        f"{integral.log_total:.4g}",
     )
 
 
+def filled_cells_are_typical(case: Case) -> None:
+    """impute ignores the row's other cells or `resp`. It must give a mean, a median or a mode."""
+    n_kernels, guesses = case.start.n_kernels, []
+    for j in range(n_kernels):
+        row, column, integral = _gap(case, j)
+        guess = _optional(case.kernel.impute, case.start.params, row, np.eye(n_kernels)[[j]])[0, column]
+        judge_if(integral.is_reliable, UNRELIABLE)
+        cells, shares, margin = integral.points[:, column], integral.shares, 0.03 + integral.margin
+        deviation = np.sqrt(shares @ (cells - shares @ cells) ** 2)
+        filled = row.copy()
+        filled[0, column] = guess
+        require(
+            abs(guess - shares @ cells) <= margin * deviation
+            or max(shares @ (cells < guess), shares @ (cells > guess)) <= 0.5 + margin / 2
+            or case.density(j)(filled)[0] >= case.density(j)(integral.points[:256]).max() - 1e-3,
+            f"kernel {j} fills in {guess:.4g}, where its mean is {shares @ cells:.4g} ± {deviation:.2g}",
+        )
+        guesses.append(guess)
+    if case.measure[0][column].values == "real" and np.ptp(guesses) > deviation:
+        blend = case.kernel.impute(case.start.params, row, np.full((1, n_kernels), 1 / n_kernels))[0, column]
+        require(min(guesses) < blend < max(guesses), f"with equal resp, it gives {blend:.4g} for {guesses}")
+
+
+def drawn_cells_follow_density(case: Case) -> None:
+    """draw_missing ignores the row's other cells or `rng`, or leaves out their noise."""
+    row, column, integral = _gap(case, case.chosen)
+    rows, kernels = row.repeat(N_DRAWS, axis=0), np.full(N_DRAWS, case.chosen)
+    drawn = _optional(case.kernel.draw_missing, case.start.params, rows, kernels, case.rng)
+    _require_seeded(lambda rng: case.kernel.draw_missing(case.start.params, rows[:200], kernels[:200], rng))
+    _require_alike(drawn, integral, [column])
+
+
 def parameter_count_is_right(case: Case) -> None:
-    """A domain is wider than the parameter (Real for a simplex), or n_parameters counts a redundant value."""
-    # The count is the rank of the scores: the number of directions in which the density really changes.
-    points = _proposal(case, list(range(case.data.X.shape[1])))[0][:512]
-    params = take(case.start.params, slice(1))
-    points = points[case.kernel.log_density(params, points)[:, 0] > -50]
-    chart = Chart(case.kernel.domains(), params)
-    scores = derivatives(lambda moved: case.kernel.log_density(moved, points)[:, 0], chart)
-    sizes = np.linalg.svd(scores / (np.linalg.norm(scores, axis=1, keepdims=True) + 1e-3), compute_uv=False)
-    assume(not ((sizes > 1e-7) & (sizes < 1e-5)).any())
-    rank, claimed = int((sizes > 1e-6).sum()), case.kernel.n_parameters(params)
-    require(rank == claimed, f"one kernel claims {claimed} parameters, but its density has {rank}")
+    """A domain is wider than the parameter, or n_parameters miscounts kernels, frozen or redundant values."""
+    # The count is the rank of the scores: the number of directions in which the densities really change.
+    judge_if(not case.atoms.any(), ATOMS)
+    judge_if(case.situation != "large", "differences are not accurate at this scale")
+    judge_if(not case.has_moving_edge, "the density's edge depends on its parameters")
+    domains, n_kernels = case.kernel.domains(), case.start.n_kernels
+    for count, frozen in [(1, []), (n_kernels, []), *((n_kernels, [name]) for name in domains)]:
+        params = take(case.start.params, slice(count))
+        sizes = _singular_values(
+            case, Chart({n: own for n, own in domains.items() if n not in frozen}, params)
+        )
+        judge_if(not ((sizes > 1e-7) & (sizes < 1e-4)).any(), "the rank of the scores is not clear")
+        rank, claimed = int((sizes > 1e-6).sum()), case.kernel.n_parameters(params, frozen)
+        who = "one kernel claims" if count == 1 else f"{count} kernels claim"
+        where = f" with {frozen[0]!r} frozen" if frozen else ""
+        require(rank == claimed, f"{who} {claimed} parameters{where}, but its density has {rank}")
+
+
+def _singular_values(case: Case, chart: Chart) -> Array:
+    (n_kernels, width), integral = chart.origin.shape, case.measure[1]
+    points = integral.points[integral.shares > 1e-9][: 256 + 3 * width]
+    judge_if(len(points) > 2 * width, UNRELIABLE)
+    points = np.vstack([points, case.data.X[::4]])
+    slopes = derivatives(lambda moved: case.kernel.log_density(moved, points), chart)
+    slopes[~np.isfinite(slopes)] = 0
+    slopes = slopes / (1 + np.linalg.norm(slopes, axis=0))  # or else far rows would drown the others
+    own = [slopes[~chart.tied] * (np.arange(n_kernels) == j) for j in range(n_kernels)]
+    scores = np.vstack([slopes[chart.tied], *own]).reshape(-1, len(points) * n_kernels)
+    scores /= np.linalg.norm(scores, axis=1, keepdims=True) + 1e-3
+    return np.linalg.svd(scores, compute_uv=False) if len(scores) else np.empty(0)
+
+
+def kernels_are_independent(case: Case) -> None:
+    """A method mixes up kernels or rows, or assumes their number, or the evaluator disagrees with it."""
+    params, X, resp, last = case.start.params, case.data.X, case.resp, np.array([case.start.n_kernels - 1])
+    whole = case.kernel.log_density(params, X)
+    alone = case.kernel.log_density(take(params, last), X)
+    require_close({"log_density": alone}, {"log_density": whole[:, last]}, "one kernel alone")
+    require_close(
+        {"log_density": case.kernel.log_density(params, X[-1:])}, {"log_density": whole[-1:]}, "one row alone"
+    )
+    evaluator = evaluator_for(case.solver, params)
+    densities, summarise = evaluator(X, last)
+    found = {"log_density": densities.T, "log_prior": evaluator.log_prior()}
+    require_close(
+        found, {"log_density": alone, "log_prior": case.kernel.log_prior(params)}, "from the evaluator"
+    )
+    sums, own = evaluator(X, slice(None))[1](resp.T), summarise(resp.T[last])
+    require_close(take(sums, last), {name: own[name] for name in own if name in sums}, "one kernel alone")
+    require_close(evaluator.finish(sums), case.solver.statistics(params, X, resp), "from the evaluator")
+    problem = case.problem(np.full(len(X), 2.0))
+    state = problem.expect(point := problem.point(params, case.start.weights))
+    truth = case.expectation(problem, point)
+    expected = {"counts": 2 * truth.counts, **case.solver.statistics(params, X, 2 * truth.resp)}
+    require_close({"counts": state.counts, **state.statistics}, expected, "from the evaluator's pass", 1e-5)

@@ -1,4 +1,4 @@
-"""Hypothesis strategies for data, Z matrices and starting models."""
+"""Data, Z matrices and starting models: as functions of a seed, and as Hypothesis strategies."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -6,13 +6,14 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 from hypothesis import strategies as st
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from zmixfw.arrays import Array
 from zmixfw.compute.rows import MemoryRows, cut
 from zmixfw.domains import Chart
 from zmixfw.estimators.setup import bind
 from zmixfw.kernels import Kernel, Support
+from zmixfw.kernels.support import grouped
 from zmixfw.model import MixtureModel
 from zmixfw.registry import resolve
 from zmixfw.survey import Survey
@@ -24,7 +25,10 @@ seeds = st.integers(0, 2**16)
 
 @attrs.frozen(eq=False, repr=False)
 class LabelledData:
-    """Rows X (n, d), with classes y (n,) and the cluster (n,) that each was drawn from, both from 0."""
+    """Rows X (n, d), with classes y (n,) and the cluster (n,) that each was drawn from, both from 0.
+
+    The class of an unlabelled row is -1.
+    """
 
     X: Array
     y: Array
@@ -73,45 +77,89 @@ def labelled_data(
     n_classes = n_classes or draw(st.integers(1, 3))
     n_clusters = n_clusters or draw(st.integers(n_classes, max(n_classes + 1, 3)))
     supports = supports or [Support()] * draw(st.integers(1, 3))
-    size, seed = draw(st.integers(40, 70)), draw(seeds)
-    rng = np.random.default_rng(seed)
-    blocks = [cluster(rng, size) if cluster else _cluster(rng, size, supports) for _ in range(n_clusters)]
+    situation = "gaps" if missing and draw(st.booleans()) else "plain"
+    return data_from(
+        draw(seeds), draw(st.integers(40, 70)), n_classes, n_clusters, supports, cluster, situation
+    )
+
+
+def data_from(
+    seed: int,
+    size: int,
+    n_classes: int,
+    n_clusters: int,
+    supports: Sequence[Support],
+    cluster: DrawCluster | None,
+    situation: str,
+) -> LabelledData:
+    """If "large", values are in the tens of thousands or, in a bounded support, clusters are tight."""
+    rng, large = np.random.default_rng(seed), situation == "large"
+    blocks = [
+        cluster(rng, size) if cluster else _cluster(rng, size, supports, large) for _ in range(n_clusters)
+    ]
     X = np.vstack([np.asarray(block, dtype=float).reshape(size, -1) for block in blocks])
     clusters = np.repeat(np.arange(n_clusters), size)
     y = np.where(rng.random(len(X)) < 0.5, clusters, rng.integers(n_classes, size=len(X))) % n_classes
+    if situation == "unlabelled":
+        y[rng.random(len(X)) < 1 / 3] = -1
     y[:n_classes] = np.arange(n_classes)
-    if missing and draw(st.booleans()):
-        X[1:][rng.random(X[1:].shape) < 0.15] = np.nan
+    if situation == "gaps":
+        may_lack = True if cluster else np.array([own.values != "given" for own in supports])
+        X[1:][(rng.random(X[1:].shape) < 0.15) & may_lack] = np.nan
     return LabelledData(X, y, clusters, seed)
 
 
-def _cluster(rng: np.random.Generator, size: int, supports: Sequence[Support]) -> Array:
+def _cluster(rng: np.random.Generator, size: int, supports: Sequence[Support], large: bool) -> Array:
     d = len(supports)
     noise = (
         rng.normal(size=(size, d)) + 0.6 * rng.normal(size=(size, 1)) + 0.5 * rng.exponential(size=(size, d))
     )
-    cells = 3 * rng.normal(size=d) + noise * rng.uniform(0.5, 1.5, size=d)
-    return np.column_stack([_squeeze(own, support) for own, support in zip(cells.T, supports, strict=True)])
+    centre, X = 3 * rng.normal(size=d), np.empty((size, d))
+    noise *= rng.uniform(0.5, 1.5, size=d)
+    for support, columns in grouped(supports):
+        is_bounded = support.binds_rows or np.isfinite([support.low, support.high]).all()
+        is_tight = large and is_bounded and support.values == "real"
+        cells = centre[columns] + noise[:, columns] * (0.1 if is_tight else 1)
+        X[:, columns] = _squeeze(
+            cells, support, (300 if support.values == "whole" else 1e4) if large else 1, rng
+        )
+    return X
 
 
-def _squeeze(cells: Array, support: Support) -> Array:
+def _squeeze(cells: Array, support: Support, scale: float, rng: np.random.Generator) -> Array:
     """Map real numbers into a support."""
     low, high = (0, 2) if support.values == "seen" else (support.low, support.high)
+    is_whole = support.values in ("whole", "seen")
+    low, high = (low + 1, high - 1) if is_whole and support.open else (low, high)
+    if support.norm:
+        return np.asarray(support.norm * cells / np.linalg.norm(cells, axis=1, keepdims=True))
+    if support.total is not None:
+        low, shares = low if np.isfinite(low) else 0, softmax(cells / 3, axis=1)
+        totals = scale * rng.integers(20, 40, len(cells)) if support.total == "given" else support.total
+        spare = np.full(len(cells), totals) - low * cells.shape[1]
+        return np.asarray(
+            low + (rng.multinomial(spare.astype(int), shares) if is_whole else spare[:, None] * shares)
+        )
     if np.isfinite(low) and np.isfinite(high):
-        cells = low + (high - low) * expit(cells / (3 if support.values == "real" else 1.5))
+        cells = low + (high - low) * expit(cells / (1.5 if is_whole else 3))
     elif np.isfinite(low) or np.isfinite(high):
-        cells = low + 4 * np.exp(cells / 3) if np.isfinite(low) else high - 4 * np.exp(cells / 3)
-    return cells if support.values == "real" else cells.round()
+        sizes = 4 * scale * np.exp(cells / 3)
+        cells = low + sizes if np.isfinite(low) else high - sizes
+    else:
+        cells = scale * cells
+    return cells.round() if is_whole else cells
 
 
 @st.composite
 def z_matrices(draw: st.DrawFn, n_kernels: int, n_classes: int) -> Array:
     """Valid Z matrices (M, K): 0 and 1, with a 1 in every row and every column."""
-    z = np.array(
-        draw(st.lists(st.booleans(), min_size=n_kernels * n_classes, max_size=n_kernels * n_classes))
-    )
-    z = z.reshape(n_kernels, n_classes)
-    places, shift = np.arange(max(z.shape)), draw(st.integers(0, n_classes - 1))
+    size = n_kernels * n_classes
+    z = np.reshape(draw(st.lists(st.booleans(), min_size=size, max_size=size)), (n_kernels, n_classes))
+    return made_valid(z, draw(st.integers(0, n_classes - 1)))
+
+
+def made_valid(z: Array, shift: int) -> Array:
+    places, (n_kernels, n_classes) = np.arange(max(z.shape)), z.shape
     z[places % n_kernels, (places + shift) % n_classes] = True
     return z.astype(int)
 
@@ -119,7 +167,11 @@ def z_matrices(draw: st.DrawFn, n_kernels: int, n_classes: int) -> Array:
 @st.composite
 def starting_models(draw: st.DrawFn, kernel: Kernel | str, data: LabelledData) -> MixtureModel:
     """Models with a kernel near each cluster of `data`, jittered in every parameter, and random weights."""
-    rng = np.random.default_rng(draw(seeds))
+    return start_from(draw(seeds), kernel, data)
+
+
+def start_from(seed: int, kernel: Kernel | str, data: LabelledData) -> MixtureModel:
+    rng = np.random.default_rng(seed)
     bound = bind(resolve(Kernel, kernel), data.survey(), data.n_clusters)
     resp = (data.clusters[:, None] == np.arange(data.n_clusters)) + 0.02 * rng.random(
         (len(data.X), data.n_clusters)
@@ -128,6 +180,8 @@ def starting_models(draw: st.DrawFn, kernel: Kernel | str, data: LabelledData) -
     bound.check_names(params, "init returned")
     chart = Chart(bound.domains(), params)
     jitter = 0.2 * rng.normal(size=chart.origin.shape)
-    params = chart.from_free(chart.origin + np.where(chart.tied, jitter[0], jitter))
+    moved = chart.from_free(chart.origin + np.where(chart.tied, jitter[0], jitter))
+    # Where a parameter bounds the density, a jitter could leave rows outside.
+    params = moved if np.isfinite(bound.log_density(moved, data.X)).all() else params
     weights = rng.dirichlet(np.full(data.n_clusters, 5.0), data.n_classes).T
-    return MixtureModel(bound, params, weights, np.bincount(data.y) / len(data.y))
+    return MixtureModel(bound, params, weights, np.bincount(known := data.y[data.y >= 0]) / len(known))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from zmixfw.arrays import take
+from zmixfw.constraints.base import name_of
 from zmixfw.engine import Fit, Point, Problem
 from zmixfw.model import MixtureModel
 from zmixfw.registry import resolve
@@ -35,12 +36,15 @@ class LambdaAveraging(Trainer):
         if np.ndim(self.lams) != 1 or not len(self.lams):
             raise ValueError(f"lams must be a list of at least one number; got {self.lams!r}.")
 
-    def fit(self, problem: Problem, start: Point | None = None) -> Fit:
-        if "lam" not in problem.constraint.get_params():
+    def check(self, problem: Problem) -> None:
+        if not problem.constraint.takes("lam"):
             raise ValueError(
-                f"λ-averaging needs a constraint with a 'lam' option; {type(problem.constraint).__name__} "
+                f"λ-averaging needs a constraint with a 'lam' option; {name_of(problem.constraint)} "
                 "has none. Use constraint='aprbf'."
             )
+
+    def fit(self, problem: Problem, start: Point | None = None) -> Fit:
+        self.check(problem)
         constraints = [problem.constraint.replace(lam=lam) for lam in self.lams]
         for constraint in constraints:
             constraint.validate()

@@ -4,19 +4,28 @@ from typing import ClassVar
 
 import attrs
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, normalise
+from zmixfw.constraints import Constraint
 from zmixfw.engine import Fit, Member, Objective, Point, Problem, State, run
 from zmixfw.engine.numbering import numbered
 from zmixfw.engine.starts import choose_start
 from zmixfw.part import Part
 from zmixfw.softmax import softmax
 
+MAX_PHASES = 1000
+
 
 class Trainer(Part):
     """Turns a problem into a model.
 
     An iterative trainer overrides `step`, `assign` or `objective`. A composite one overrides `fit`, and calls
-    other trainers or `zmixfw.engine.run`. Within each run, the objective must never fall.
+    other trainers or `zmixfw.engine.run`.
+
+    Attributes:
+        is_monotone: Set it to False if the objective may fall within a run, as with a stochastic step. A run
+            then ends when the objective levels off.
+        raises_likelihood: Set it to False if the steps aim at something other than `assign`'s terms plus the
+            log priors. A subclass of `Objective` says that by itself.
 
     Example:
         >>> class TwoSteps(Trainer):
@@ -25,6 +34,8 @@ class Trainer(Part):
     """
 
     kind: ClassVar[str] = "trainer"
+    is_monotone = True
+    raises_likelihood = True
 
     def assign(self, log_joint: Array) -> Array:
         """Overwrite log(r π p), (m, n), with responsibilities. Return each row's term of the objective."""
@@ -38,23 +49,44 @@ class Trainer(Part):
         """One iteration. Default: an M-step, then an E-step."""
         return problem.expect(problem.maximise(state))
 
+    def check(self, problem: Problem) -> None:
+        """Raise `ValueError` for a family or a scheme that it does not serve. `fit` calls this first."""
+
+    def prepared(self, problem: Problem) -> Problem:
+        """The problem with this trainer's objective, and with what it declares."""
+        return problem.replace(
+            objective=self.objective(),
+            is_monotone=problem.is_monotone and self.is_monotone,
+            raises_likelihood=problem.raises_likelihood and self.raises_likelihood,
+        )
+
     def start(self, problem: Problem) -> Point:
         """The given model, or the best of several starts after short runs."""
-        return choose_start(problem.replace(objective=self.objective()), self.step)
+        return choose_start(self.prepared(problem), self.step)
 
     def fit(self, problem: Problem, start: Point | None = None) -> Fit:
         """Run to convergence under the problem's scheme, and then under each successor that it names."""
-        problem = problem.replace(objective=self.objective())
+        self.check(problem := self.prepared(problem))
         runs = [run(problem, self.step, start or self.start(problem))]
         if start is None and isinstance(problem.init, str):
             runs[0] = attrs.evolve(runs[0], state=numbered(problem, runs[0].state))
-        point = runs[0].state.point
-        learned_r = point.r
-        while (successor := problem.constraint.successor(point.weights, point.r)) is not None:
-            problem = problem.replace(constraint=successor)
+        learned_r = runs[0].state.point.r
+        while successor := _successor(problem, runs[-1].state):
+            if len(runs) == MAX_PHASES:
+                raise ValueError(
+                    f"{type(successor).__name__}.successor never gives None, so training cannot end."
+                )
+            problem, point = problem.replace(constraint=successor), runs[-1].state.point
             runs.append(run(problem, self.step, problem.point(point.params, point.weights)))
-            point = runs[-1].state.point
         converged = all(run.converged for run in runs)
         return Fit(
             [Member(problem.constraint, runs[-1].state, learned_r, converged, None, problem.objective)], runs
         )
+
+
+def _successor(problem: Problem, state: State) -> Constraint | None:
+    point = state.point
+    # A prior can keep a weight up that no row asks for.
+    is_shaped = problem.constraint.defines("log_prior", "update") and "weights" not in problem.frozen
+    shares = normalise(state.counts, 0, point.weights) if is_shaped else point.weights
+    return problem.constraint.successor(shares, point.r)

@@ -121,7 +121,6 @@ class Discriminative(Trainer):
                     member,
                     state=own.expect(runs[-1].state.point),
                     converged=member.converged and runs[-1].converged,
-                    objective=Refined(own.objective.assign),
                 )
             members.append(member)
         return Fit(members, runs)
@@ -144,10 +143,6 @@ class Discriminative(Trainer):
                     return attrs.evolve(new, memory={**new.memory, "moves": moves, "bends": bends})
             step = step / 4
         return state
-
-
-class Refined(Objective):
-    """Marks a point that is no optimum of the likelihood. A stream goes on from it by the likelihood."""
 
 
 def _direction(gradient: Array, moves: Array, bends: Array) -> Array:

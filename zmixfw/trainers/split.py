@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, concatenate, take
-from zmixfw.constraints import FixedZ
+from zmixfw.constraints.combined import remasked
 from zmixfw.engine import Fit, Point, Problem, State
 from zmixfw.engine.compromise import Verdicts, find_compromises
 from zmixfw.engine.starts import discrimination
@@ -63,7 +63,7 @@ class Split(Trainer):
             raise ValueError(f"max_kernels is {budget}, below the {problem.n_kernels} kernels to start with.")
         parents = None
         if isinstance(init := problem.init, MixtureModel):  # it may have been split already
-            constraint = problem.constraint if init.z.all() else FixedZ(z=init.z)
+            constraint = problem.constraint if init.z.all() else remasked(problem.constraint, init.z)
             parents, problem = init.parents, problem.replace(n_kernels=init.n_kernels, constraint=constraint)
         fit = trainer.fit(problem, start)
         if len(fit.members) > 1:
@@ -81,7 +81,7 @@ def _merit(problem: Problem, fit: Fit) -> float:
 
 
 def _refit(problem: Problem, trainer: Trainer, move: _Move) -> Fit:
-    problem = problem.replace(constraint=FixedZ(z=move.z.astype(int)), n_kernels=len(move.z))
+    problem = problem.replace(constraint=remasked(problem.constraint, move.z), n_kernels=len(move.z))
     return trainer.fit(problem, problem.point(move.params, move.weights))
 
 

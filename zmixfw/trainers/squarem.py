@@ -9,6 +9,7 @@ from zmixfw.engine import Point, Problem, State
 from zmixfw.trainers.base import Trainer
 
 GROWTH = 4.0
+HOPELESS = 10.0  # nats a row: a leap that loses more has left the range in which updates are accurate
 
 
 class Squarem(Trainer):
@@ -24,16 +25,21 @@ class Squarem(Trainer):
 
     def step(self, problem: Problem, state: State) -> State:
         first = super().step(problem, state)
-        if first.objective - state.objective <= 1e-4 * problem.tol * problem.survey.totals.sum():
+        if (
+            problem.tol
+            and first.objective - state.objective <= 1e-4 * problem.tol * problem.survey.totals.sum()
+        ):
             return attrs.evolve(first, slowness=state.slowness)
         second = problem.maximise(first)
         # The longest leap allowed adapts to about 1/(1 − ρ), where ρ is the rate of plain EM.
         limit = state.slowness if state.slowness > 1 else GROWTH
         length, leap = _extrapolate(problem, (state.point, first.point, second), limit)
-        if leap is not None and np.isfinite((landed := problem.expect(leap)).objective):
+        with np.errstate(all="ignore"):
+            landed = None if leap is None else problem.expect(leap)
+        if landed and -HOPELESS < (landed.objective - state.objective) / problem.survey.totals.sum() < np.inf:
             # The leap may break a scheme's own rules, which the M-step restores. So judge after that step.
             settled = super().step(problem, landed)
-            if settled.objective >= first.objective:
+            if settled.objective >= first.objective - 1e-14 * abs(first.objective):
                 return attrs.evolve(settled, slowness=limit * GROWTH if length > 0.9 * limit else limit)
         limit = max(length / GROWTH, 2.0) if length > 1 else limit
         return attrs.evolve(problem.expect(second), slowness=limit)

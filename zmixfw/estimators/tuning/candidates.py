@@ -63,7 +63,7 @@ class Candidate:
         if self.options.n_kernels is not None:
             return self
         constraint = self.options.constraint
-        if "sizes" in constraint.get_params(deep=False):
+        if constraint.takes("sizes"):
             constraint = constraint.replace(sizes=sizes.tolist())
         return attrs.evolve(
             self, options=self.options.replace(n_kernels=int(sizes.sum()), constraint=constraint)
@@ -94,6 +94,8 @@ class Candidate:
 
 
 def _in_words(part: Part) -> str:
+    if isinstance(part, Constraint) and len(blocks := part.blocks()) > 1:
+        return " & ".join(map(_in_words, blocks))
     if isinstance(part, Product) and part.rest is not None:
         return " and ".join(
             _in_words(own) if isinstance(own, Part) else own

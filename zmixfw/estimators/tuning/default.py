@@ -85,12 +85,15 @@ def train_chosen(left: Open, options: Options, schema: Schema, survey: Survey) -
 def _averaged(fits: list[Fitted], options: Options) -> Fitted:
     """Several mixtures' mean density is one mixture too, and is steadier than any of them."""
     first, model = fits[0], MixtureModel.average([fit.model for fit in fits])
+    members = [member for fit in fits for member in fit.members]
     return attrs.evolve(
         first,
         model=model,
-        members=[member for fit in fits for member in fit.members],
+        members=members,
         n_kernels=model.n_kernels,
-        n_parameters=count_parameters(model, first.frozen, first.seen.totals, options.class_prior is None),
+        n_parameters=count_parameters(
+            model, members, first.frozen, first.seen.totals, options.class_prior is None
+        ),
         history=[run for fit in fits for run in fit.history],
         n_iter=sum(fit.n_iter for fit in fits),
     )

@@ -8,6 +8,7 @@ import numpy as np
 from zmixfw.arrays import Array, Arrays, Index, take
 from zmixfw.domains import Domains, Positive, Real
 from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.gaussian.draws import guesses_and_noise
 from zmixfw.kernels.gaussian.moments import LOG_2PI
 from zmixfw.kernels.gaussian.prior import ScaledKernel
 from zmixfw.part import check_number
@@ -141,6 +142,11 @@ class FactorAnalyser(ScaledKernel):
         ):
             cells += weights[:, None] * posterior.factors @ loadings.T
         return cells
+
+    def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
+        return np.asarray(
+            np.add(*guesses_and_noise(self, params, X, kernels, self.sample(params, kernels, rng)))
+        )
 
     def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:
         n_kernels, q, d = self.varying(params["loadings"].mT).shape

@@ -11,6 +11,7 @@ from zmixfw.domains import Domains, Positive, PositiveDefinite, Real
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Evaluator
 from zmixfw.kernels.gaussian.diagonal_pass import DiagonalPass
+from zmixfw.kernels.gaussian.draws import guesses_and_noise
 from zmixfw.kernels.gaussian.full_pass import FullPass
 from zmixfw.kernels.gaussian.moments import GaussianPass, recentre
 from zmixfw.kernels.gaussian.prior import COLLAPSED, ScaledKernel
@@ -120,6 +121,11 @@ class Gaussian(ScaledKernel):
 
     def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
         return self.start_pass(params).expect_cells(X, resp.T)
+
+    def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
+        return np.asarray(
+            np.add(*guesses_and_noise(self, params, X, kernels, self.sample(params, kernels, rng)))
+        )
 
     def _spread_shape(self, d: int) -> tuple[int, ...]:
         return (d, d) if self.has_matrix else (d,)

@@ -10,6 +10,7 @@ from zmixfw.arrays import Array, Arrays, Index
 from zmixfw.domains import Domains, Positive
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.gaussian.draws import guesses_and_noise
 from zmixfw.kernels.gaussian.families import FullGaussian, Gaussian
 from zmixfw.kernels.gaussian.moments import GaussianPass
 from zmixfw.part import check_number
@@ -65,6 +66,16 @@ class StudentT(FullGaussian):
             dof / rng.chisquare(dof)
         )
         return rows
+
+    def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
+        guesses, noise = guesses_and_noise(self, params, X, kernels, super().sample(params, kernels, rng))
+        gaussian, dof, distances = self.start_pass(params), self._dof(params)[kernels], np.empty(len(X))
+        for j in np.unique(kernels):
+            log_density, log_peak, _ = gaussian.evaluate(X[kernels == j], np.array([j]))
+            distances[kernels == j] = 2 * (log_peak - log_density)[0].clip(0)
+        # The further the known cells lie from the centre, the wider the others may.
+        stretch = (dof + distances) / rng.chisquare(dof + (~np.isnan(self.varying(X))).sum(axis=1))
+        return np.asarray(guesses + noise * np.sqrt(stretch)[:, None])
 
     def check_shapes(self, params: Arrays) -> None:
         super().check_shapes(params)

@@ -1,0 +1,133 @@
+"""Right families on unusual supports, as their authors would write them, with rows for each."""
+
+import numpy as np
+from scipy import special
+
+from zmixfw.domains import Positive, Real, Simplex, Sphere
+from zmixfw.kernels import Kernel, Support
+
+
+class OnTheSphere(Kernel):
+    """Von Mises–Fisher, with no closed form."""
+
+    support = Support(norm=1)
+
+    def domains(self):
+        return {"directions": Sphere(), "kappa": Positive()}
+
+    def init(self, X, resp):
+        means = resp.T @ X / resp.sum(axis=0)[:, None]
+        lengths = np.linalg.norm(means, axis=1)
+        return {"directions": means / lengths[:, None], "kappa": lengths * X.shape[1] / (1 - lengths**2)}
+
+    def log_density(self, params, X):
+        kappa, half = params["kappa"], X.shape[1] / 2
+        constants = (
+            (half - 1) * np.log(kappa) - half * np.log(2 * np.pi) - np.log(special.ive(half - 1, kappa))
+        )
+        return (X @ params["directions"].T - 1) * kappa + constants
+
+
+class OnTheSimplex(Kernel):
+    """Dirichlet."""
+
+    support = Support(low=0, open=True, total=1)
+
+    def domains(self):
+        return {"alpha": Positive()}
+
+    def init(self, X, resp):
+        return {"alpha": 20 * resp.T @ X / resp.sum(axis=0)[:, None]}
+
+    def log_density(self, params, X):
+        alpha = params["alpha"]
+        return (
+            np.log(X) @ (alpha - 1).T
+            + special.gammaln(alpha.sum(axis=1))
+            - special.gammaln(alpha).sum(axis=1)
+        )
+
+
+class Multinomial(Kernel):
+    support = Support(low=0, values="whole", total="given")
+
+    def domains(self):
+        return {"chances": Simplex()}
+
+    def init(self, X, resp):
+        return self.update(None, self.statistics(None, X, resp))
+
+    def log_density(self, params, X):
+        orders = special.gammaln(X.sum(axis=1) + 1) - special.gammaln(X + 1).sum(axis=1)
+        return X @ np.log(params["chances"]).T + orders[:, None]
+
+    def log_prior(self, params):
+        return 0.5 * np.log(params["chances"]).sum(axis=1)
+
+    def statistics(self, params, X, resp):
+        return {"counts": resp.T @ X}
+
+    def update(self, params, stats):
+        return {"chances": (stats["counts"] + 0.5) / (stats["counts"] + 0.5).sum(axis=1, keepdims=True)}
+
+
+class Line(Kernel):
+    """The last column given the others, which it does not declare."""
+
+    def domains(self):
+        return {"slopes": Real(), "variances": Positive()}
+
+    def init(self, X, resp):
+        return self.update(None, self.statistics(None, X, resp))
+
+    def log_density(self, params, X):
+        residuals = X[:, -1:] - params["slopes"][:, 0] - X[:, :-1] @ params["slopes"][:, 1:].T
+        return -(residuals**2 / params["variances"] + np.log(2 * np.pi * params["variances"])) / 2
+
+    def statistics(self, params, X, resp):
+        terms = np.column_stack([np.ones(len(X)), X])
+        return {"gram": np.einsum("nm,np,nq->mpq", resp, terms, terms)}
+
+    def update(self, params, stats):
+        gram = stats["gram"]
+        slopes = (np.linalg.pinv(gram[:, :-1, :-1], 1e-30) @ gram[:, :-1, -1:])[..., 0]
+        return {
+            "slopes": slopes,
+            "variances": (gram[:, -1, -1] - (slopes * gram[:, -1, :-1]).sum(1)) / gram[:, 0, 0],
+        }
+
+
+class Box(Kernel):
+    """Uniform over the range of the rows, with its ends as parameters."""
+
+    def domains(self):
+        return {"low": Real(), "width": Positive()}
+
+    def init(self, X, resp):
+        ones = np.ones((resp.shape[1], 1))
+        return {"low": ones * (X.min(axis=0) - 0.01), "width": ones * (np.ptp(X, axis=0) + 0.02)}
+
+    def log_density(self, params, X):
+        places = (X[:, None] - params["low"]) / params["width"]
+        return np.where(
+            ((places >= 0) & (places <= 1)).all(axis=2), -np.log(params["width"]).sum(axis=1), -np.inf
+        )
+
+    def statistics(self, params, X, resp):
+        return {"rows": resp.sum(axis=0)}
+
+    def update(self, params, stats):
+        return params
+
+
+def directions(rng, n):
+    X = 3 * rng.normal(size=3) + rng.normal(size=(n, 3))
+    return X / np.linalg.norm(X, axis=1, keepdims=True)
+
+
+def shares(rng, n):
+    return rng.dirichlet(rng.uniform(2, 12, 3), n)
+
+
+def counts(rng, n):
+    return rng.multinomial(20, rng.dirichlet([4, 4, 4]), n)

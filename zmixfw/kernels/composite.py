@@ -1,0 +1,82 @@
+"""What a product and a pool share: several families, whose parameters and statistics lie side by side."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+from zmixfw.arrays import Arrays
+from zmixfw.domains import Domains
+from zmixfw.kernels.base import Kernel
+from zmixfw.registry import resolve
+
+
+class Group(NamedTuple):
+    """One family, its columns or its count, and the whole's name for each of its parameters."""
+
+    family: Kernel
+    share: Any
+    names: dict[str, str]
+    prefix: str
+
+    def params(self, params: Arrays) -> Arrays:
+        return {own: params[name] for own, name in self.names.items()}
+
+    def frozen(self, frozen: Collection[str]) -> list[str]:
+        return [own for own, name in self.names.items() if name in frozen]
+
+    def stats(self, stats: Arrays) -> Arrays:
+        return {
+            name.removeprefix(self.prefix): sums
+            for name, sums in stats.items()
+            if name.startswith(self.prefix)
+        }
+
+
+class Composite(Kernel):
+    """`parts` pairs each family with its share, and `rest` is the family of whatever is left."""
+
+    parts: Any = ()
+    rest: Any = "full"
+
+    def _families(self) -> list[Kernel]:
+        families = [family for family, _ in self.parts] + ([] if self.rest is None else [self.rest])
+        return [family if isinstance(family, Kernel) else resolve(Kernel, family) for family in families]
+
+    def _groups(self) -> list[Group]:
+        raise NotImplementedError
+
+    def _params(self, function: Callable[[Group], Any]) -> dict[str, Any]:
+        return {group.names[own]: value for group in self._groups() for own, value in function(group).items()}
+
+    @property
+    def allows_missing(self) -> bool:
+        return all(family.allows_missing for family in self._families())
+
+    @property
+    def update_is_safe(self) -> bool:
+        return all(family.update_is_safe for family in self._families())
+
+    @property
+    def is_background(self) -> bool:
+        return all(family.is_background for family in self._families())
+
+    def domains(self) -> Domains:
+        return self._params(lambda g: g.family.domains())
+
+    def check_shapes(self, params: Arrays) -> None:
+        for group in self._groups():
+            group.family.check_shapes(group.params(params))
+
+
+def groups_of(families: Sequence[Kernel], shares: Sequence[Any], taken: Sequence[str] = ()) -> list[Group]:
+    """A name that is used twice gets its group's number."""
+    names = [list(family.domains()) for family in families]
+    uses = Counter(name for own in (*names, taken) for name in own)
+    return [
+        Group(family, share, {n: n if uses[n] == 1 else f"{n}_{i}" for n in names[i]}, f"{i}:")
+        for i, (family, share) in enumerate(zip(families, shares, strict=False))
+    ]
+
+
+def join(groups: list[Group], stats: list[Arrays]) -> Arrays:
+    return {g.prefix + name: sums for g, own in zip(groups, stats, strict=True) for name, sums in own.items()}
