@@ -1,9 +1,12 @@
 """Data, and reference mathematics written with SciPy alone."""
 
+import os
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import special, stats
 
 from zmixfw.domains import Positive, Real
@@ -14,6 +17,13 @@ FAMILIES = [*FORMS, "student-t", "factor"]
 
 # Three two-class problems of Titsias and Likas: each class's centres, and the first class's share.
 PROBLEMS = {"A": ([1, 2.9], [3], 0.7), "B": ([1, 3], [3.8], 0.7), "C": ([2.3, 4, 7], [1.5, 7], 0.5)}
+
+
+def public(name):
+    """A public table from the folder that ZMIXFW_DATA names. Without it, the test is skipped."""
+    if not (path := Path(os.environ.get("ZMIXFW_DATA", "")) / name).exists():
+        pytest.skip(f"needs {name} in ZMIXFW_DATA")
+    return pd.read_csv(path)
 
 
 def problem(name, n_rows, seed=0):

@@ -1,8 +1,5 @@
 """Published results, and agreement with scikit-learn."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -10,7 +7,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_breast_cancer
 from sklearn.mixture import GaussianMixture
 
-from tests.helpers import FORMS, Logistic, covariances, gaussian_log_densities, problem, three_classes
+from tests.helpers import FORMS, Logistic, covariances, gaussian_log_densities, problem, public, three_classes
 from zmixfw import Mixture, MixtureClassifier, MixtureModel
 from zmixfw.constraints import APRBF, Separate
 from zmixfw.kernels import Kernel, SphericalGaussian
@@ -124,9 +121,8 @@ def test_mclusts_breast_cancer_errors(form, errors):
     assert (fitted.predict(X[:, [1, 23, 24]]) != y).sum() == errors
 
 
-@pytest.mark.skipif("ZMIXFW_DATA" not in os.environ, reason="set ZMIXFW_DATA to a folder with faithful.csv")
 def test_mclusts_old_faithful_fit():
-    X = np.loadtxt(Path(os.environ["ZMIXFW_DATA"], "faithful.csv"), delimiter=",", skiprows=1)
+    X = public("faithful.csv").to_numpy()
     fitted = Mixture(3, kernel=without_prior("tied"), random_state=0).fit(X)
     assert -1126.326 <= fitted.score(X) * len(X) <= -1126.3
     assert fitted.n_parameters_ == 11

@@ -20,6 +20,7 @@ def zmixfw_kernels() -> dict[str, type[kernels.Kernel]]:
         "uniform": kernels.Uniform,
         "screened": kernels.Screened,
         "transformed": kernels.Transformed,
+        **kernels.FORMS,
     }
 
 

@@ -23,6 +23,15 @@ class Domain:
 
     tied: bool = False
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether the kernels hold the value, or some part of it, in common."""
+        return self.tied
+
+    def ties(self, values: Array, width: int) -> Array:
+        """Which of the `width` free coordinates all kernels hold in common."""
+        return np.full(width, self.tied)
+
     def to_free(self, values: Array) -> Array:
         """Map values (M, ...) to free coordinates (M, p)."""
         raise NotImplementedError
@@ -210,7 +219,8 @@ class Chart:
         widths = [piece.shape[1] for piece in pieces]
         self._ends = np.cumsum(widths)
         self.origin = np.hstack(pieces)
-        self.tied = np.repeat([False, *(domain.tied for domain in domains.values())], widths)
+        ties = (own.ties(params[name], n) for (name, own), n in zip(domains.items(), widths[1:], strict=True))
+        self.tied = np.concatenate([np.empty(0, dtype=bool), *ties])
 
     def _pieces(self, params: Arrays) -> list[Array]:
         nothing = np.empty((len(next(iter(params.values()))), 0))

@@ -38,6 +38,12 @@ class Part(BaseEstimator):  # type: ignore[misc]
         """Whether it has an option of this name."""
         return option in self.get_params(deep=False)
 
+    def in_words(self) -> str:
+        """Its class and its plain numeric options, for a report."""
+        options = self.get_params(deep=False).items()
+        shown = [f"{name}={value:.3g}" for name, value in options if type(value) in (int, float) and value]
+        return type(self).__name__ + f"({', '.join(shown)})" * bool(shown)
+
     def replace(self, **options: Any) -> Self:
         """Return a copy with some options changed."""
         if unknown := options.keys() - vars(self).keys():

@@ -96,7 +96,9 @@ class Registry:
                 "Pass an instance, or remove one of them."
             )
         names = sorted({entry.name for entry in offered})
-        nearest = difflib.get_close_matches(name.lower(), names, n=1)
+        nearest = [name.upper()] * (name.upper() in names) or difflib.get_close_matches(
+            name.lower(), names, n=1
+        )
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
         known = f"Unknown {kind} {name!r}.{hint} Installed: {', '.join(names)}."
         raise ValueError(" ".join([known, *self.failures]))

@@ -58,6 +58,9 @@ class Combined(Constraint):
             own.defines(*hooks) for own in self._masks
         )
 
+    def in_words(self) -> str:
+        return " & ".join(scheme.in_words() for scheme in self._schemes)
+
     def _named(self) -> dict[str, Constraint]:
         names = [type(scheme).__name__.lower() for scheme in self._schemes]
         uses = Counter(names)

@@ -40,7 +40,7 @@ class Verdicts:
 
 def find_compromises(problem: Problem, state: State) -> Verdicts:
     point, n_kernels = state.point, len(state.counts)
-    frozen = problem.frozen | {name for name, domain in problem.kernel.domains().items() if domain.tied}
+    frozen = problem.frozen | {name for name, domain in problem.kernel.domains().items() if domain.is_shared}
     size = problem.kernel.n_parameters(take(point.params, slice(1)), frozen)
     tested = state.labelled_counts >= MIN_ROWS + np.sqrt(2 * size)
     tested &= tested.sum(axis=1, keepdims=True) > 1

@@ -83,6 +83,18 @@ def moves(problem: Problem, point: Point, points: Array) -> Iterator[Array]:
         yield new.clip(0)
 
 
+def best_split(problem: Problem, point: Point, points: Array) -> Iterator[Array]:
+    """Responsibilities (M + 1, s) in which the kernel that gains most is cut in two, if any can be."""
+    survey = problem.survey
+    chances = problem.model(point).kernel_posterior(survey.X, survey.labels)
+    resp = np.where(chances > 1e-3, chances, 0) * survey.weights[:, None]
+    gains, halves = _best_cuts(problem, resp, point.params, points)
+    roles = problem.kernel.roles(len(gains) + 1)
+    if np.isfinite(gains[j := np.where(roles[:-1] == roles[-1], gains, -np.inf).round(6).argmax()]):
+        resp[:, j] -= halves[:, j]
+        yield np.column_stack([resp.clip(0), halves[:, j]]).T / survey.weights
+
+
 def _cheap_merges(chances: Array, weights: Array, kinds: Array) -> list[tuple[int, int]]:
     """The kernels that would be missed least, each after the kernel that it overlaps most."""
     losses = weights @ -np.log(np.maximum(1 - chances, 1e-12))

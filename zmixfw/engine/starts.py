@@ -20,6 +20,7 @@ from zmixfw.engine.loop import Step, run
 from zmixfw.engine.moves import moves, with_worst_rows
 from zmixfw.engine.problem import Problem
 from zmixfw.engine.state import Point, State
+from zmixfw.engine.tree import Tree, whitened
 from zmixfw.model import MixtureModel
 from zmixfw.softmax import softmax
 from zmixfw.survey import Survey
@@ -29,19 +30,21 @@ TRIAL_ROUNDS = (4, 6)
 TRIAL_TOL = 1e-3
 MOVES_TRIED = 2  # in a row without gain, before the search ends
 MAX_MOVES = 12
-SEPARATION = 16.0  # nats at most: between clusterings that fit about equally well, the better parted wins
+SEPARATION = 16.0  # nats for each column's worth of variance between clusters: of like fits, the clearer wins
 PEAK_CANDIDATES = 256
+MAX_TREE_KERNELS = 50
 BACKGROUND_SHARE = 0.1
 
 
 @attrs.frozen(eq=False)
-class _Starter:
+class Starter:
     """Makes responsibilities (M, s) for the survey's rows, embedded as `points`."""
 
     points: Array
     survey: Survey
     r: Array
     rng: np.random.Generator
+    trees: dict[float, Tree] = attrs.field(factory=dict)
 
     def _closeness(self, centres: Array, mask: Array) -> Array:
         """(s, M), and -inf where the row's class may not use the kernel."""
@@ -82,6 +85,17 @@ class _Starter:
         softmax(resp)
         return resp
 
+    def tree(self, power: float) -> Array:
+        """Model-based agglomeration, on columns whose correlations are undone to the given power."""
+        survey, count = self.survey, len(self.r)
+        if not self.r.all() or count > MAX_TREE_KERNELS:
+            return self.k_means()
+        if power not in self.trees or count > len(self.trees[power].merges) + 1:
+            self.trees[power] = Tree.of(
+                whitened(self.points, survey.weights, power), survey.weights, 2 * count
+            )
+        return np.asarray(self.trees[power].cut(count) == np.arange(count)[:, None], dtype=float)
+
     def peak(self) -> Array:
         """k-means, with its smallest kernel moved to the densest spot, where a tight cluster may hide."""
         scores = self._k_means(self.r > 0)
@@ -97,13 +111,16 @@ class _Starter:
         return self._nearest(scores)
 
 
-KINDS: dict[str, Callable[[_Starter], Array]] = {
-    "class-kmeans": _Starter.class_k_means,
-    "kmeans": _Starter.k_means,
-    "random": _Starter.random,
-    "peak": _Starter.peak,
+KINDS: dict[str, Callable[[Starter], Array]] = {
+    "class-kmeans": Starter.class_k_means,
+    "kmeans": Starter.k_means,
+    "random": Starter.random,
+    "peak": Starter.peak,
+    "hierarchical": partial(Starter.tree, power=0.5),
+    "sphered": partial(Starter.tree, power=1.0),
 }
-AUTO = ("class-kmeans", "random", "kmeans", "peak", "random", "class-kmeans", "random", "class-kmeans")
+FOR_CLASSES = ("class-kmeans", "random", "kmeans", "peak", "random", "class-kmeans", "random", "class-kmeans")
+FOR_CLUSTERS = ("class-kmeans", "sphered", "hierarchical", "peak", "random", "kmeans", "random", "kmeans")
 
 
 class _Tried(NamedTuple):
@@ -127,24 +144,22 @@ def choose_start(problem: Problem, step: Step) -> Point:
     if not isinstance(problem.init, str):
         resp = np.zeros((len(survey.X), len(r)), order="F")
         resp[np.arange(len(resp)), problem.init] = survey.weights
-        return _point_from(problem, resp, r)
-    placed = problem.kernel.roles(len(r)) >= 0
-    placed |= not (r[placed] > 0).any(axis=0).all()
-    starter = _Starter(problem.kernel.embed(survey), survey, r[placed], np.random.default_rng(problem.seed))
-    kinds = AUTO if problem.init == "auto" else (problem.init,)
+        return point_from(problem, resp, r)
+    starter = Starter(problem.kernel.embed(survey), survey, r, np.random.default_rng(problem.seed))
+    usual = FOR_CLASSES if len(problem.classes) > 1 else FOR_CLUSTERS
+    kinds = usual if problem.init == "auto" else (problem.init,)
     is_forced = ((r > 0).sum(axis=0) == 1).all() and not survey.totals[-1]
     points, seen = [], set()
     for attempt in range(1 if is_forced else problem.n_init):
-        resp = np.full((len(r), len(survey.X)), BACKGROUND_SHARE)
-        resp[placed] = KINDS[kinds[attempt % len(kinds)]](starter)
+        resp = starting_resp(problem, starter, kinds[attempt % len(kinds)])
         signature = frozenset(hash((row.tobytes(), own.tobytes())) for row, own in zip(resp, r, strict=True))
         if signature not in seen:
             seen.add(signature)
-            points.append(_point_from(problem, (resp * survey.weights).T, r))
+            points.append(point_from(problem, (resp * survey.weights).T, r))
     if is_forced or problem.n_init == 1:
         return points[0]
     best = _best_after_trials(_trial(problem, survey), step, points, starter.points)
-    if kinds is AUTO:
+    if kinds is usual:
         best = _after_moves(
             _trial(problem, with_worst_rows(survey, problem.model(best.state.point))), step, best
         )
@@ -152,7 +167,23 @@ def choose_start(problem: Problem, step: Step) -> Point:
     return best.origin if problem.constraint.defines("update_r") else best.state.point
 
 
-def _point_from(problem: Problem, resp: Array, r: Array) -> Point:
+def starting_resp(problem: Problem, starter: Starter, kind: str) -> Array:
+    """Responsibilities (M, s) of the named kind. A background kernel gets a share of every row."""
+    r = starting_r(problem.constraint, problem.n_kernels, problem.classes)
+    placed = problem.kernel.roles(len(r)) >= 0
+    placed |= not (r[placed] > 0).any(axis=0).all()
+    resp = np.full((len(r), len(problem.survey.X)), BACKGROUND_SHARE)
+    resp[placed] = KINDS[kind](attrs.evolve(starter, r=r[placed]))
+    return resp
+
+
+def improved(trial: Problem, step: Step, point: Point) -> Point:
+    """The point after any split-and-merge moves that help."""
+    return _after_moves(trial, step, _Tried(point, trial.expect(point))).state.point
+
+
+def point_from(problem: Problem, resp: Array, r: Array) -> Point:
+    """The start that weighted responsibilities (s, M) give."""
     survey, used = problem.survey, resp.any(axis=0)
     params = problem.kernel.init(survey.X, np.where(used, resp, 1e-9 * survey.weights[:, None]))
     problem.kernel.check_names(params, "init returned")
@@ -191,7 +222,7 @@ def _after_moves(trial: Problem, step: Step, best: _Tried) -> _Tried:
     is_sound, merit = _standing(trial, trial.expect(best.state.point), embedded)
     for _ in range(MAX_MOVES):
         for resp in islice(moves(trial, best.state.point, embedded), MOVES_TRIED):
-            state = run(trial, step, origin := _point_from(trial, resp, best.origin.r)).state
+            state = run(trial, step, origin := point_from(trial, resp, best.origin.r)).state
             bar = is_sound, merit + 1 + TRIAL_TOL * resp.sum()
             if (standing := _standing(trial, state, embedded)) > bar:
                 best, (is_sound, merit) = _Tried(origin, state), standing
@@ -211,7 +242,7 @@ def _standing(trial: Problem, state: State, embedded: Array) -> tuple[bool, floa
         members = chances.T * survey.weights / survey.weights.sum()
         sums = members @ (embedded - members.sum(axis=0) @ embedded)
         between = ((sums**2).sum(axis=1) / members.sum(axis=1).clip(1e-300)).sum()
-        return is_sound, state.objective + SEPARATION * min(between, 1)
+        return is_sound, state.objective + SEPARATION * between
     # The objective settles the choice between starts that classify equally well.
     return is_sound, discrimination(trial.rows, model) + 1e-3 * state.objective
 

@@ -30,7 +30,8 @@ class MixtureClassifier(Labelled, Generative):
         class_prior: P(k), as a list in the order of `classes_`, a dict, or "balanced" for equal ones.
             Default: the classes' shares.
         unlabeled: The label that marks a row of unknown class, such as -1 or NaN. Default: none.
-        init: "kmeans", "class-kmeans", "random", "peak", a `MixtureModel`, or "auto" (default) for a mix.
+        init: "kmeans", "class-kmeans", "random", "peak", "hierarchical", "sphered", or "auto" (default) for a
+            mix. Or a `MixtureModel`, or a label (n,) for each row: the sorted labels are then the kernels.
         n_init: The number of starts. The best after a short run goes on. Default: 8.
         frozen: Parameters that keep their starting values, such as ("means", "weights"). Default: none.
         max_iter: The most iterations in one run. Default: 1000.
@@ -60,7 +61,6 @@ class MixtureClassifier(Labelled, Generative):
     """
 
     z_ = fitted_attribute("model.z", "(M, K), 1 where a class may use a kernel.")
-    choice_ = fitted_attribute("choice", "It is set where the number of kernels was left open.")
     r_ = fitted_attribute(
         lambda fitted: np.vstack([member.r for member in fitted.members]), "(M, K), the r of training."
     )
@@ -110,7 +110,7 @@ class MixtureClassifier(Labelled, Generative):
         left = Open(self.kernel is None and not self.frozen, self.constraint is None, is_usual, not stream)
         constraint = "adaptive" if self.constraint is None else self.constraint
         return self._checked_options(
-            self.n_kernels, constraint, self.class_prior, partial(train_chosen, left)
+            self.n_kernels, self.kernel, constraint, self.class_prior, partial(train_chosen, left)
         )
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:

@@ -1,6 +1,7 @@
 """Sums and counts behind the information criteria."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,35 @@ from zmixfw.data.schema import Weighing, check_weights
 from zmixfw.data.source import Partition, Source
 from zmixfw.estimators.fitted import Fitted
 from zmixfw.model import MixtureModel
+
+
+class Figures(NamedTuple):
+    """What a criterion is made of. `doubt` is −Σ log max_j P(j | row)."""
+
+    log_likelihood: float
+    n_parameters: int
+    doubt: float
+    n_rows: float
+
+    def bic(self) -> float:
+        return -2 * self.log_likelihood + self.n_parameters * math.log(self.n_rows)
+
+    def icl(self) -> float:
+        return self.bic() + 2 * self.doubt
+
+    def half_icl(self) -> float:
+        return self.bic() + self.doubt
+
+    def aic(self) -> float:
+        return 2 * (self.n_parameters - self.log_likelihood)
+
+
+CRITERIA: dict[str, Callable[[Figures], float]] = {
+    "bic": Figures.bic,
+    "icl": Figures.icl,
+    "half-icl": Figures.half_icl,
+    "aic": Figures.aic,
+}
 
 
 class Totals(NamedTuple):
@@ -36,7 +66,7 @@ class Totals(NamedTuple):
         return Totals(self.loss + other.loss, self.weighed.merge(other.weighed))
 
     def bic(self, n_parameters: int) -> float:
-        return 2 * self.loss + n_parameters * math.log(self.weight)
+        return Figures(-self.loss, n_parameters, 0, self.weight).bic()
 
 
 def totals(source: Source, fitted: Fitted, *, entropy: bool = False) -> Totals:

@@ -113,23 +113,25 @@ class Predictor:
 
 @attrs.frozen(eq=False)
 class Choice:
-    """What a classifier chose by held-out rows. Print it for words.
+    """What an estimator chose for itself. Print it for words.
 
     Attributes:
         kernel, constraint: The family and the scheme, as options for another estimator.
-        temperature: What the evidence log p(x | k) is divided by, so that probabilities are calibrated.
-        error: The share of held-out rows that it got wrong. The same rows chose it, which flatters it.
-        trials: A dict of lists, with an entry for each trial, as in `MixtureClassifierCV.cv_results_`.
+        trials: A dict of columns, with an entry for each model that was tried.
+        temperature: For a classifier, what log p(x | k) is divided by, so that probabilities are calibrated.
+        error: The share of held-out rows that a classifier got wrong. They chose it, which flatters it.
     """
 
     description: str
     kernel: Kernel
     constraint: Constraint
-    temperature: float
-    error: float
-    trials: Mapping[str, list[Any]]
+    trials: Mapping[str, Any]
+    temperature: float | None = None
+    error: float | None = None
 
     def __str__(self) -> str:
+        if self.error is None:
+            return self.description
         figures = f"temperature {self.temperature:.2g}; {self.error:.1%} held-out error"
         return f"{self.description}; {figures}; best of {len(self.trials['error'])}"
 
@@ -170,8 +172,7 @@ class Fitted:
         n_kernels: The M that was asked for or implied.
         n_parameters: The free parameters. Masked, frozen and empty ones count as none.
         history: For each run, the objective at its start and after each iteration.
-        bic_table: The counts that were tried, if the count was chosen by BIC.
-        choice: Set if a classifier chose its own size.
+        choice: Set if the estimator chose its own size.
         checkpoint: Set if the fit was stopped.
         stream: Set after `partial_fit`. It is the only field that holds rows, and is never saved.
     """
@@ -185,7 +186,6 @@ class Fitted:
     frozen: frozenset[str]
     history: Sequence[Array]
     n_iter: int
-    bic_table: Mapping[str, Array] | None = None
     choice: Choice | None = None
     checkpoint: Checkpoint | None = None
     stream: Stream | None = None

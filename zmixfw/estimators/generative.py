@@ -11,6 +11,7 @@ from zmixfw.arrays import Array
 from zmixfw.compute.threads import hold_blas
 from zmixfw.constraints import Constraint
 from zmixfw.data.frames import is_frame
+from zmixfw.data.opening import open_source
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Partition
 from zmixfw.estimators import criteria, setup, streams
@@ -48,6 +49,7 @@ class Generative(Estimator):
     )
     n_iter_ = fitted_attribute("n_iter", "The iterations of all those runs.")
     converged_ = fitted_attribute("converged", "Whether training converged.")
+    choice_ = fitted_attribute("choice", "It is set where the estimator chose its own size or family.")
     n_kernels_ = fitted_attribute("n_kernels", "The M that was asked for, implied or chosen.")
     n_parameters_ = fitted_attribute(
         "n_parameters", "The free parameters, without masked, frozen and empty ones."
@@ -60,6 +62,7 @@ class Generative(Estimator):
     def _checked_options(
         self,
         n_kernels: Any,
+        kernel: Any,
         constraint: Any,
         class_prior: Any,
         choose: Callable[[Options, Schema, Survey], Fitted],
@@ -74,7 +77,7 @@ class Generative(Estimator):
         else:
             check_number("n_kernels", n_kernels, 1, whole=True)
         return Options(
-            kernel=resolve(Kernel, "full" if self.kernel is None else self.kernel),
+            kernel=resolve(Kernel, "full" if kernel is None else kernel),
             constraint=constraint,
             trainer=resolve(Trainer, "squarem" if self.trainer is None else self.trainer),
             n_kernels=n_kernels and int(n_kernels),
@@ -111,6 +114,7 @@ class Generative(Estimator):
                 parts = {"kernel": choice.kernel, "constraint": choice.constraint} if choice else {}
                 size = options.n_kernels or last.n_kernels
                 options = options.replace(init=warm_start(last, survey), n_kernels=size, **parts)
+            options = _seeded(options, X, sample_weight, schema)
             fitted = self._watch(callback).train(options, schema, survey, [])
         self.fitted_ = attrs.evolve(fitted, choice=choice) if choice else fitted
         return self
@@ -126,8 +130,11 @@ class Generative(Estimator):
             raise ValueError("This fit ran to its end, so there is nothing to resume. See warm_start.")
         if at.parts != options.parts:
             raise ValueError(f"The checkpoint was made with other parts: {at.parts}. Fit afresh.")
-        options = options.replace(seed=at.seed, init=at.init, n_kernels=at.n_kernels)
+        options = options.replace(
+            seed=at.seed, init=options.init if at.init is None else at.init, n_kernels=at.n_kernels
+        )
         with hold_blas():
+            options = _seeded(options, X, sample_weight, schema)
             survey = schema.survey(source.rows(schema.batches))
             self.fitted_ = self._watch(callback).train(options, schema, survey, at.marks)
         return self
@@ -145,9 +152,15 @@ class Generative(Estimator):
             found = Schema.discover(
                 source, self.unlabeled, last.schema.classes if last and classes is None else classes
             )
-            self.fitted_ = (
-                streams.go_on(options, last, source, found) if last else streams.begin(options, source, found)
-            )
+            if last:  # labels to start from are for the first batch alone
+                options = (
+                    options.replace(init="auto", n_kernels=last.n_kernels)
+                    if setup.is_labels(self.init)
+                    else options
+                )
+                self.fitted_ = streams.go_on(options, last, source, found)
+            else:
+                self.fitted_ = streams.begin(_seeded(options, X, sample_weight, found), source, found)
         return self
 
     def score_samples(self, X: Any) -> Any:
@@ -196,3 +209,14 @@ class Generative(Estimator):
         return criteria.totals(self._open(X, y, sample_weight), self.fitted_, entropy=True).bic(
             self.n_parameters_
         )
+
+
+def _seeded(options: Options, X: Any, weights: Any, schema: Schema) -> Options:
+    """With labels to start from turned into a sample of rows. They imply the number of kernels."""
+    if not setup.is_labels(options.init):
+        return options
+    try:
+        seeds = setup.Seeds.of(open_source(X, options.init, weights), schema.columns)
+    except ValueError as error:
+        raise ValueError(f"init must give each row a label, as y would. {error}") from None
+    return options.replace(init=seeds, n_kernels=options.n_kernels or seeds.resp.shape[1])

@@ -3,33 +3,33 @@
 from functools import partial
 from typing import Any, Self
 
-import attrs
 import numpy as np
-from sklearn.base import DensityMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
 
 from zmixfw.arrays import Array
-from zmixfw.compute.rows import Batch
 from zmixfw.data.schema import Schema
 from zmixfw.estimators import criteria
 from zmixfw.estimators.base import fitted_attribute
-from zmixfw.estimators.criteria import Totals
+from zmixfw.estimators.counting.choosing import Wanted, train_best
 from zmixfw.estimators.fitted import Fitted
 from zmixfw.estimators.generative import Generative
 from zmixfw.estimators.training import Options, train
-from zmixfw.model import MixtureModel
+from zmixfw.kernels import Kernel
 from zmixfw.part import check_number
+from zmixfw.registry import resolve
 from zmixfw.survey import Survey
 
-PATIENCE = 3
 
-
-class Mixture(DensityMixin, Generative):  # type: ignore[misc]
-    """An ordinary mixture, with the methods of scikit-learn's `GaussianMixture`.
+class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Generative):  # type: ignore[misc]
+    """A mixture for clustering and densities, with the methods of scikit-learn's `GaussianMixture`.
 
     Args:
-        n_kernels: M, or "auto" to count up from 1 until three counts in a row fail to lower the BIC.
-            Default: that of the starting model, or else 1.
+        n_kernels: M, a list of counts to choose from, or "auto" for any up to `max_kernels`. Default: what
+            the start or the constraint implies, or else 1.
         max_kernels: The most that "auto" tries. Default: 50.
+        criterion: What chooses: "bic", "icl", "aic", or "half-icl" (default), the mean of the first two.
+        kernel: A family, as a name or a `Kernel`, or a list to choose from. Default: chosen among mclust's 14
+            forms if the count is chosen, and otherwise "full".
         constraint: A scheme for the weights, such as "equal-weights" or "pruning". Default: "shared".
         n_init: The number of starts. The best after a short run goes on. Default: 4.
 
@@ -37,8 +37,9 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
     those of `MixtureClassifier`.
 
     Attributes:
-        bic_table_: Under "auto": arrays "n_kernels", "log_likelihood", "n_parameters" and "bic", with an
-            entry for each count tried.
+        choice_: What was chosen, if anything was. Print it for words.
+        bic_table_: What it was chosen from: arrays "kernel", "n_kernels", "log_likelihood", "n_parameters"
+            and one for each criterion, where lower is better. Models far behind got only a few steps.
 
     Example:
         >>> X = np.random.default_rng(0).normal(size=(300, 2)) + np.repeat([[0], [8], [16]], 100, axis=0)
@@ -46,16 +47,18 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
         3
     """
 
-    bic_table_ = fitted_attribute("bic_table", 'It needs n_kernels="auto".')
+    bic_table_ = fitted_attribute(lambda own: own.choice and own.choice.trials, 'It needs n_kernels="auto".')
+    _n_features_out = fitted_attribute("model.n_kernels", "The width of `transform`.")
 
     def __init__(
         self,
-        n_kernels: int | str | None = None,
+        n_kernels: Any = None,
         *,
         max_kernels: int = 50,
-        kernel: Any = "full",
+        criterion: str = "half-icl",
+        kernel: Any = None,
         constraint: Any = "shared",
-        trainer: Any = "squarem",
+        trainer: Any = None,
         init: Any = "auto",
         n_init: int = 4,
         frozen: Any = (),
@@ -67,6 +70,7 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
     ) -> None:
         self.n_kernels = n_kernels
         self.max_kernels = max_kernels
+        self.criterion = criterion
         self.kernel = kernel
         self.constraint = constraint
         self.trainer = trainer
@@ -81,9 +85,27 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
 
     def options(self, stream: bool = False) -> Options:
         check_number("max_kernels", self.max_kernels, 1, whole=True)
+        if not isinstance(self.criterion, str) or self.criterion not in criteria.CRITERIA:
+            raise ValueError(f"criterion must be one of {list(criteria.CRITERIA)}; got {self.criterion!r}.")
         is_auto = isinstance(self.n_kernels, str) and self.n_kernels == "auto"
-        choose = partial(_train_by_bic, self.max_kernels) if is_auto else _train_one
-        return self._checked_options(None if is_auto else self.n_kernels, self.constraint, None, choose)
+        are_counts, are_families = np.ndim(self.n_kernels) == 1, isinstance(self.kernel, list | tuple)
+        if not (is_auto or are_counts or are_families):
+            return self._checked_options(self.n_kernels, self.kernel, self.constraint, None, _train_fewest)
+
+        given = self.n_kernels if are_counts else [1 if self.n_kernels is None else self.n_kernels]
+        counts = list(range(1, self.max_kernels + 1) if is_auto else given)
+        families = [resolve(Kernel, own) for own in (self.kernel if are_families else [self.kernel]) if own]
+        if not counts or (are_families and not families):
+            raise ValueError("A list of counts or of kernels to choose from cannot be empty.")
+        for count in counts:
+            check_number("Each of n_kernels", count, 1, whole=True)
+        choose = partial(train_best, Wanted(sorted(set(map(int, counts))), families, self.criterion))
+        options = self._checked_options(
+            None, families[0] if families else None, self.constraint, None, choose
+        )
+        if len(families) > 1 and (options.n_kernels or not isinstance(self.init, str)):
+            raise ValueError("Families can be compared only from their own starts, and at free counts.")
+        return options
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch (n, d), by stepwise EM. A bad batch is refused and changes nothing."""
@@ -101,6 +123,10 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
         """P(j | x), (n, M)."""
         return self._predict(X, "kernel_posterior", (self.model_.n_kernels,))
 
+    def transform(self, X: Any) -> Any:
+        """The same as `predict_proba`, so that the clusters can be features in a pipeline."""
+        return self.predict_proba(X)
+
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean of log p(x) over the rows."""
         totals = criteria.totals(self._open(X, None, sample_weight), self.fitted_)
@@ -115,27 +141,5 @@ class Mixture(DensityMixin, Generative):  # type: ignore[misc]
         return X, kernels
 
 
-def _train_one(options: Options, schema: Schema, survey: Survey) -> Fitted:
+def _train_fewest(options: Options, schema: Schema, survey: Survey) -> Fitted:
     return train(options.replace(n_kernels=options.kernel.fewest_kernels), schema, survey)
-
-
-def _train_by_bic(max_kernels: int, options: Options, schema: Schema, survey: Survey) -> Fitted:
-    table: list[tuple[int, float, int, float]] = []
-    best = _train_one(options, schema, survey)
-    for count in range(1, min(max_kernels, len(survey.X)) + 1):
-        fitted = train(options.replace(n_kernels=count), schema, survey) if count > 1 else best
-        totals = survey.rows.reduce(partial(_totals, fitted.model), Totals.merge)
-        table.append((count, -totals.loss, fitted.n_parameters, totals.bic(fitted.n_parameters)))
-        is_full = fitted.model.weights.min() * totals.weight > 0.5  # or else it is a smaller count again
-        if is_full and table[-1][-1] < table[best.n_kernels - 1][-1]:
-            best = fitted
-        elif count - best.n_kernels >= PATIENCE:
-            break
-    names = "n_kernels", "log_likelihood", "n_parameters", "bic"
-    return attrs.evolve(
-        best, bic_table=dict(zip(names, map(np.array, zip(*table, strict=True)), strict=True))
-    )
-
-
-def _totals(model: MixtureModel, batch: Batch) -> Totals:
-    return Totals.of(model, batch.X, None, batch.weights)

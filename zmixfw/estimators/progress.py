@@ -15,6 +15,7 @@ from zmixfw.data.schema import Schema
 from zmixfw.engine import Member, Problem, State
 from zmixfw.engine.state import Journal, Mark
 from zmixfw.estimators.fitted import Checkpoint, Fitted
+from zmixfw.estimators.setup import Seeds
 from zmixfw.estimators.training import Options, result, train
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey
@@ -69,8 +70,13 @@ class Watch:
         def so_far(problem: Problem, state: State, marks: list[Mark]) -> Fitted:
             member = Member(problem.constraint, state, state.point.r, False, None, problem.objective)
             history = [np.array(mark.history) for mark in marks if mark.history]
-            checkpoint = Checkpoint(options.seed, options.init, options.n_kernels, options.parts, marks)
+            init = None if isinstance(options.init, Seeds) else options.init  # a checkpoint holds no rows
+            checkpoint = Checkpoint(options.seed, init, options.n_kernels, options.parts, marks)
             return attrs.evolve(result(options, schema, problem, [member], history), checkpoint=checkpoint)
+
+        def report() -> None:
+            if bar is not None:
+                bar.update()
 
         def listen(problem: Problem, state: State, journal: Journal) -> None:
             if bar is not None:
@@ -87,9 +93,11 @@ class Watch:
                 if isinstance(answer, bool | np.bool_) and answer:
                     raise _Stopped(so_far(problem, state, marks))
 
-        with tqdm(desc=self.title, unit=" iterations") if self.title else nullcontext() as bar:
+        with tqdm(desc=self.title, unit=" steps") if self.title else nullcontext() as bar:
             try:
-                fitted = train(options.replace(journal=Journal(listen, list(marks))), schema, survey)
+                fitted = train(
+                    options.replace(journal=Journal(listen, list(marks)), report=report), schema, survey
+                )
             except _Stopped as stop:
                 stopped: Fitted = stop.args[0]
                 return stopped

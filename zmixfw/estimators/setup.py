@@ -1,12 +1,15 @@
 """From an estimator's options and a survey of the data, to the parts of a training problem."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import attrs
 import numpy as np
 
-from zmixfw.arrays import Array, distinct, take
+from zmixfw.arrays import Array, Arrays, take
 from zmixfw.data.columns import Columns
-from zmixfw.domains import Domain
+from zmixfw.data.schema import Schema
+from zmixfw.data.source import Source
+from zmixfw.domains import Chart, Domain
 from zmixfw.engine.clusters import rough_groups
 from zmixfw.engine.starts import KINDS
 from zmixfw.kernels.base import Kernel
@@ -14,7 +17,7 @@ from zmixfw.kernels.product import Product
 from zmixfw.kernels.screened import SPIKES, Screened
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey
-from zmixfw.survey.sketch import SAMPLE_ROWS
+from zmixfw.survey.sketch import SAMPLE_ROWS, sketch
 
 MAX_KERNELS = SAMPLE_ROWS // 2
 
@@ -46,9 +49,42 @@ def bind(kernel: Kernel, survey: Survey, n_kernels: int, groups: Array | None = 
     return bound
 
 
+def is_labels(init: Any) -> bool:
+    return not isinstance(init, str | MixtureModel | Seeds) and np.ndim(init) == 1
+
+
 def check_init(init: Any) -> None:
-    if not (isinstance(init, MixtureModel) or (isinstance(init, str) and init in ("auto", *KINDS))):
-        raise ValueError(f"init must be a MixtureModel or one of {['auto', *KINDS]}; got {init!r}.")
+    if not (
+        is_labels(init)
+        or isinstance(init, MixtureModel)
+        or (isinstance(init, str) and init in ("auto", *KINDS))
+    ):
+        raise ValueError(
+            f"init must be a MixtureModel, a label for each row, or one of {['auto', *KINDS]}; got {init!r}."
+        )
+
+
+class Seeds(NamedTuple):
+    """A sample of the rows (s, d), and their weights (s, M) in the kernels that their labels name."""
+
+    X: Array
+    resp: Array
+
+    @classmethod
+    def of(cls, source: Source, columns: Columns) -> "Seeds":
+        """From rows whose labels are kernels. A row with a missing label is in none."""
+        schema = attrs.evolve(Schema.discover(source, np.nan), columns=columns)
+        found = sketch(rows := source.rows(schema.batches), len(schema.classes))
+        survey = found.bare_survey(rows, columns.names, columns.n_levels)
+        return cls(
+            survey.X, (survey.labels[:, None] == np.arange(len(schema.classes))) * survey.weights[:, None]
+        )
+
+    def model(self, kernel: Kernel, n_kernels: int, n_classes: int) -> MixtureModel:
+        if (count := self.resp.shape[1]) != n_kernels:
+            raise ValueError(f"init has {count} different labels, but n_kernels is {n_kernels}.")
+        shares = self.resp.sum(axis=0) / self.resp.sum()
+        return MixtureModel(kernel, kernel.init(self.X, self.resp), np.tile(shares[:, None], n_classes))
 
 
 def _spikes(kernel: Kernel) -> dict[int, list[float]]:
@@ -70,8 +106,11 @@ def checked_start(start: MixtureModel, kernel: Kernel, survey: Survey, n_kernels
     except ValueError as error:
         raise ValueError(f"The starting model does not fit the kernel option: {error}") from None
     for name, domain in kernel.domains().items():
-        if domain.tied and len(distinct(start.params[name])) > 1 and start.n_kernels == n_kernels:
-            raise ValueError(f"{type(kernel).__name__} needs the same {name!r} in every starting kernel.")
+        if domain.is_shared and start.n_kernels == n_kernels and not _keeps_ties(name, domain, start.params):
+            part = "" if domain.tied else ", as far as its form shares it,"
+            raise ValueError(
+                f"{type(kernel).__name__} needs the same {name!r}{part} in every starting kernel."
+            )
     for name, values in take(start.params, slice(1)).items():
         if values.shape != own[name].shape:
             raise ValueError(
@@ -79,6 +118,12 @@ def checked_start(start: MixtureModel, kernel: Kernel, survey: Survey, n_kernels
                 f"({n_features} features) needs {own[name].shape[1:]}."
             )
     return start
+
+
+def _keeps_ties(name: str, domain: Domain, params: Arrays) -> bool:
+    chart = Chart({name: domain}, params)
+    rebuilt = chart.from_free(np.where(chart.tied, chart.origin[0], chart.origin))[name]
+    return np.allclose(rebuilt, params[name], 1e-6, 1e-9 * abs(params[name]).max())
 
 
 def frozen_names(frozen: Any, kernel: Kernel) -> frozenset[str]:

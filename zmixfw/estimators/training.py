@@ -19,11 +19,15 @@ from zmixfw.survey import Survey
 from zmixfw.trainers import Trainer
 
 
+def silence() -> None:
+    pass
+
+
 @attrs.frozen(eq=False, kw_only=True)
 class Options:
     """An estimator's options, checked, with instances in place of names and a seed drawn.
 
-    While `n_kernels` is None, `choose` settles it, and trains.
+    While `n_kernels` is None, `choose` settles it, and trains. It calls `report` after each trial.
     """
 
     kernel: Kernel
@@ -32,13 +36,14 @@ class Options:
     n_kernels: int | None
     choose: Callable[["Options", Schema, Survey], Fitted]
     class_prior: Any
-    init: MixtureModel | str | Array
+    init: MixtureModel | str | Array | setup.Seeds
     n_init: int
     frozen: Any
     max_iter: int
     tol: float
     seed: int
     journal: Journal | None = None
+    report: Callable[[], object] = silence
 
     def replace(self, **changes: Any) -> "Options":
         return attrs.evolve(self, **changes)
@@ -54,6 +59,8 @@ def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
     init, constraint = options.init, options.constraint
     groups = init if isinstance(init, np.ndarray) else None
     kernel = setup.bind(setup.kernel_for(options.kernel, schema.columns), survey, options.n_kernels, groups)
+    if isinstance(init, setup.Seeds):
+        init = init.model(kernel, options.n_kernels, len(schema.classes))
     if isinstance(init, MixtureModel):
         init = setup.checked_start(init, kernel, survey, options.n_kernels)
         constraint = constraint.resumed(init.z)

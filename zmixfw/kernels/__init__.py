@@ -5,6 +5,7 @@ from zmixfw.kernels.categorical import Categorical
 from zmixfw.kernels.evaluator import Block, Evaluator
 from zmixfw.kernels.gaussian.factor import FactorAnalyser
 from zmixfw.kernels.gaussian.families import DiagonalGaussian, FullGaussian, SphericalGaussian, TiedGaussian
+from zmixfw.kernels.gaussian.named import FORMS, NamedForm
 from zmixfw.kernels.gaussian.prior import ScaledKernel
 from zmixfw.kernels.gaussian.student import StudentT
 from zmixfw.kernels.pool import Pool
@@ -16,6 +17,7 @@ from zmixfw.kernels.uniform import Uniform
 from zmixfw.survey.findings import Finding
 
 __all__ = [
+    "FORMS",
     "Block",
     "Categorical",
     "DiagonalGaussian",
@@ -24,6 +26,7 @@ __all__ = [
     "Finding",
     "FullGaussian",
     "Kernel",
+    "NamedForm",
     "Pool",
     "Product",
     "ScaledKernel",

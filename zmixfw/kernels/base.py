@@ -66,7 +66,12 @@ class Kernel(Part):
     @property
     def is_separable(self) -> bool:
         """Whether each kernel's parameters are free of the others'. Default: unless a domain is tied."""
-        return not any(domain.tied for domain in self.domains().values())
+        return not any(domain.is_shared for domain in self.domains().values())
+
+    @property
+    def changes_units(self) -> bool:
+        """Whether the parameters describe transformed columns, and not the user's own."""
+        return False
 
     def roles(self, n_kernels: int) -> Array:
         """(M,): equal numbers for kernels that may trade places, and negative ones for a background."""

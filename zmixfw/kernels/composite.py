@@ -60,6 +60,13 @@ class Composite(Kernel):
     def is_background(self) -> bool:
         return all(family.is_background for family in self._families())
 
+    @property
+    def changes_units(self) -> bool:
+        return any(family.changes_units for family in self._families())
+
+    def in_words(self) -> str:
+        return " and ".join(family.in_words() for family in self._families()[::-1])
+
     def domains(self) -> Domains:
         return self._params(lambda g: g.family.domains())
 

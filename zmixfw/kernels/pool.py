@@ -158,8 +158,9 @@ class Pool(Composite):
         new, domains = {name: np.array(values) for name, values in params.items()}, self.domains()
         for group, own, part in self._members(params):
             for name, values in group.family.update(part, take(group.stats(stats), own)).items():
-                is_tied = domains[group.names[name]].tied
-                new[group.names[name]][slice(None) if is_tied else own] = values[0] if is_tied else values
+                if domains[group.names[name]].is_shared:  # the other families' entries must keep its rule too
+                    new[group.names[name]][:] = values[0]
+                new[group.names[name]][own] = values
         return new
 
     def slopes(self, params: Arrays, stats: Arrays) -> Arrays:

@@ -47,6 +47,13 @@ class Transformed(Wrapper):
             ):
                 raise ValueError("knots must give each column two rows of increasing numbers.")
 
+    @property
+    def changes_units(self) -> bool:
+        return True
+
+    def in_words(self) -> str:
+        return f"{self.inner.in_words()} on normal scores"
+
     def _shown(self, X: Array) -> Array:
         return _Map(self.knots or {})(X)[0]
 

@@ -54,6 +54,13 @@ class Wrapper(Kernel):
     def fewest_kernels(self) -> int:
         return self.inner.fewest_kernels
 
+    @property
+    def changes_units(self) -> bool:
+        return self.inner.changes_units
+
+    def in_words(self) -> str:
+        return self.inner.in_words()
+
     def roles(self, n_kernels: int) -> Array:
         return self.inner.roles(n_kernels)
 

@@ -12,10 +12,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from zmixfw.plots.charts import plot_history, plot_lambda, plot_sharing
+from zmixfw.plots.charts import plot_choice, plot_history, plot_lambda, plot_sharing
 from zmixfw.plots.kernels import CannotDraw, plot_kernels
 
-__all__ = ["overview", "plot_history", "plot_kernels", "plot_lambda", "plot_sharing"]
+__all__ = ["overview", "plot_choice", "plot_history", "plot_kernels", "plot_lambda", "plot_sharing"]
 
 
 def overview(estimator: Any) -> Figure:

@@ -1,4 +1,4 @@
-"""The sharing matrix, the objective by iteration, and error against λ."""
+"""The choice of a count, the sharing matrix, the objective by iteration, and error against λ."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,48 @@ from sklearn.base import clone
 from sklearn.model_selection import validation_curve
 from sklearn.utils.validation import check_is_fitted
 
-from zmixfw.plots.style import axes, class_labels
+from zmixfw.plots.style import axes, class_labels, label
+
+NAMED_LINES = 5
+
+
+def plot_choice(estimator: Any, *, ax: Axes | None = None) -> Axes:
+    """What an estimator chose from: the score against the number of kernels, with a line for each family.
+
+    Example:
+        >>> from zmixfw import Mixture
+        >>> from matplotlib.figure import Figure
+        >>> fitted = Mixture([1, 2], kernel="full").fit(np.arange(20)[:, None])
+        >>> plot_choice(fitted, ax=Figure().subplots()).get_xlabel()
+        'clusters'
+    """
+    check_is_fitted(estimator)
+    choice = getattr(estimator, "choice_", None)
+    if (trials := choice.trials if choice else getattr(estimator, "cv_results_", None)) is None:
+        raise ValueError("This estimator was told its size, so it had nothing to choose from.")
+    is_clustering, ax = "kernel" in trials, axes(ax)
+    measure = getattr(estimator, "criterion", "brier") if is_clustering else "brier"
+    measure = measure if measure in trials else "bic"
+    names, counts, scores = (np.asarray(trials[own]) for own in (next(iter(trials)), "n_kernels", measure))
+    ranked = list(dict.fromkeys(names[scores.argsort(kind="stable")].tolist()))
+    for place, name in enumerate(ranked):
+        own = np.flatnonzero(names == name)[counts[names == name].argsort()]
+        style = {"color": f"C{place}", "label": label(name, 60)} if place < NAMED_LINES else {"color": "0.8", "zorder": 1}
+        ax.plot(counts[own], scores[own], marker=".", linewidth=1, **style)
+    best = scores.argmin()
+    ax.plot(counts[best], scores[best], "ko", markersize=12, fillstyle="none")
+    ax.set_xscale("log")
+    ticks = np.unique(counts)
+    ticks = ticks[np.unique((6 * np.log(ticks)).astype(int), return_index=True)[1]]
+    ax.set_xticks(ticks, map(str, ticks))
+    ax.minorticks_off()
+    span = np.quantile(scores, 0.8) - scores[best]  # hopeless models must not flatten the rest
+    if span > 0 and len(scores) > 10:
+        ax.set_ylim(scores[best] - 0.08 * span, scores[best] + 1.1 * span)
+    ax.legend(fontsize="x-small")
+    words = measure.upper() if is_clustering else "held-out Brier score"
+    ax.set(xlabel="clusters" if is_clustering else "kernels", ylabel=f"{words} (lower is better)", title="The choice")
+    return ax
 
 
 def plot_sharing(estimator: Any, *, ax: Axes | None = None) -> Axes:

@@ -28,10 +28,10 @@ def colours(count: int) -> Array:
     return strong[:count] if count <= len(strong) else colormaps["turbo"](np.linspace(0.05, 0.95, count))
 
 
-def label(value: Any) -> str:
+def label(value: Any, longest: int = LONGEST_LABEL) -> str:
     """Users' text, kept short, with dollar signs that Matplotlib will not read as mathematics."""
     text = printable(value)
-    return (text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…").replace("$", r"\$")
+    return (text if len(text) <= longest else text[: longest - 1] + "…").replace("$", r"\$")
 
 
 def class_labels(estimator: Any) -> list[str]:

@@ -21,7 +21,7 @@ from zmixfw.saving.values import is_registered
 from zmixfw.survey import Finding
 
 Fields: TypeAlias = dict[str, Any]
-CHOICE = "description", "kernel", "constraint", "temperature", "error", "trials"
+CHOICE = "description", "kernel", "constraint", "trials", "temperature", "error"
 ESTIMATORS: dict[str, type[Any]] = {
     "Mixture": Mixture,
     "MixtureClassifier": MixtureClassifier,
@@ -111,7 +111,6 @@ def _write_fitted(fitted: Fitted) -> Fields:
         "frozen": sorted(fitted.frozen),
         "history": list(fitted.history),
         "n_iter": fitted.n_iter,
-        "bic_table": fitted.bic_table,
         "choice": fitted.choice
         and dict(zip(CHOICE, attrs.astuple(fitted.choice, recurse=False), strict=True)),
         "checkpoint": fitted.checkpoint and _write_checkpoint(fitted.checkpoint),
@@ -140,7 +139,6 @@ def _read_fitted(f: Fields) -> Fitted:
         frozen=frozenset(f["frozen"]),
         history=f["history"],
         n_iter=f["n_iter"],
-        bic_table=f["bic_table"],
         choice=f["choice"] and Choice(*(f["choice"][name] for name in CHOICE)),
         checkpoint=f["checkpoint"] and _read_checkpoint(f["checkpoint"]),
     )

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from zmixfw.constraints import Shared
 from zmixfw.estimators.training import count_parameters
 from zmixfw.kernels import Kernel, Product, ScaledKernel, StudentT, Transformed
 from zmixfw.model import MixtureModel
@@ -81,9 +82,20 @@ def _fitted(old: Fields, options: Fields) -> Fields:
         "frozen": training["frozen"],
         "history": old["history_"],
         "n_iter": old["n_iter_"],
-        "bic_table": old.get("bic_table_"),
-        "choice": None,
+        "choice": _choice(old["bic_table_"], options["kernel"], model) if "bic_table_" in old else None,
         "checkpoint": attempt and {**attempt, "runs": []},
+    }
+
+
+def _choice(table: Fields, kernel: Any, model: MixtureModel) -> Fields:
+    family = resolve(Kernel, kernel)
+    return {
+        "description": f"{model.n_kernels} of {family.in_words()}; best of {len(table['bic'])} by bic",
+        "kernel": family,
+        "constraint": Shared(),
+        "trials": {"kernel": np.full(len(table["bic"]), family.in_words()), **table},
+        "temperature": None,
+        "error": None,
     }
 
 

@@ -15,7 +15,7 @@ from zmixfw.domains import Chart
 from zmixfw.engine import Fit, Objective, Point, Problem, Run
 from zmixfw.engine.state import Journal
 from zmixfw.kernels import Kernel, Support
-from zmixfw.kernels.ascent import derivatives
+from zmixfw.kernels.ascent import STEP
 from zmixfw.kernels.shortcuts import solver_for
 from zmixfw.model import MixtureModel
 from zmixfw.part import Part
@@ -181,13 +181,27 @@ class Case:
     def require_flat(self, params: Arrays, resp: Array, what: str, frozen: Collection[str] = ()) -> None:
         """Q plus the prior must have no slope in any free coordinate, by central differences."""
         judge_if(not self.has_moving_edge, "the density's edge depends on its parameters")
+        here = self.q(params, resp)
         for name, domain in self.kernel.domains().items():
             if name not in frozen and (chart := Chart({name: domain}, params)).origin.size:
-                slopes = derivatives(lambda moved: self.q(moved, resp), chart)
-                slopes[chart.tied] = slopes[chart.tied].sum(axis=1, keepdims=True)
-                steepest = np.nan_to_num(abs(slopes), posinf=0).max(axis=0) / resp.sum()
+                up, down = (
+                    np.array(
+                        [self.q(chart.from_free(chart.origin + own), resp) - here for own in sign * steps]
+                    )
+                    for steps in [STEP * np.eye(len(chart.tied))]
+                    for sign in (1, -1)
+                )
+                for own in (up, down):
+                    own[chart.tied] = own[chart.tied].sum(axis=1, keepdims=True)
+                slopes, bends = (
+                    abs(up - down) / (2 * STEP * resp.sum()),
+                    -(up + down) / (STEP**2 * resp.sum()),
+                )
+                # Along a very steep coordinate, a slope may leave nothing to gain.
+                steepest = np.where(slopes**2 > 1e-7 * bends, np.nan_to_num(slopes, posinf=0), 0).max(axis=0)
+                j = steepest.argmax()
                 require(
-                    steepest[j := steepest.argmax()] < MAX_SLOPE,
+                    steepest[j] < MAX_SLOPE,
                     f"{what} has a slope of {steepest[j]:.3g} a row in {name!r} of kernel {j}",
                 )
 

@@ -147,7 +147,7 @@ def _halvings(problem: Problem, point: Point) -> Iterator[_Move]:
         origins = np.append(np.arange(n_kernels), j)
         params = {name: values[origins] for name, values in point.params.items()}
         for name, values in problem.kernel.init(survey.X, halves).items():
-            if name in problem.free_domains and not problem.free_domains[name].tied:
+            if name in problem.free_domains and not problem.free_domains[name].is_shared:
                 params[name][[j, -1]] = values
         weights = point.weights[origins] / np.where(origins == j, 2, 1)[:, None]
         yield _Move(params, weights, point.r[origins] > 0, origins)

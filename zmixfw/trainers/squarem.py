@@ -9,6 +9,7 @@ from zmixfw.engine import Point, Problem, State
 from zmixfw.trainers.base import Trainer
 
 GROWTH = 4.0
+STRAIGHT = 0.9
 HOPELESS = 10.0  # nats a row: a leap that loses more has left the range in which updates are accurate
 
 
@@ -54,12 +55,18 @@ def _extrapolate(
     # Square roots keep weights non-negative, and those that are dying cannot dominate the step length.
     weights, rs = [np.sqrt(point.weights) for point in path], [np.sqrt(point.r) for point in path]
     shares = end.weights @ problem.class_prior
-    speed, bend = (
-        shares @ (change(*kernels) ** 2).sum(axis=1)
-        + 4 * (change(*weights) ** 2).sum(axis=0) @ problem.class_prior
-        for change in (_velocity, _acceleration)
+    speed, bend, braking = (
+        shares @ (left(*kernels) * right(*kernels)).sum(axis=1)
+        + 4 * (left(*weights) * right(*weights)).sum(axis=0) @ problem.class_prior
+        for left, right in (
+            (_velocity, _velocity),
+            (_acceleration, _acceleration),
+            (_velocity, _acceleration),
+        )
     )
     length = min(float(np.sqrt(speed / bend)), limit) if bend > 0 else 1.0
+    if -braking < STRAIGHT * np.sqrt(speed * bend):
+        length /= 2  # where EM's path bends, a full leap often ends at another optimum than EM would
     # A coarse grid of lengths keeps rounding, as from another order of rows, from steering the path.
     length = float(2 ** (np.floor(4 * np.log2(max(length, 1)) + 1e-9) / 4))
     if length <= 1:

@@ -25,7 +25,6 @@ from zmixfw.kernels import (
     TiedGaussian,
     Transformed,
 )
-from zmixfw.part import Part
 from zmixfw.survey import Survey
 from zmixfw.trainers import EM, Discriminative, Trainer
 
@@ -51,12 +50,7 @@ class Candidate:
 
     @property
     def scale(self) -> str:
-        kernel = self.options.kernel
-        return (
-            "ranks"
-            if isinstance(kernel.rest if isinstance(kernel, Product) else kernel, Transformed)
-            else "raw"
-        )
+        return "ranks" if self.options.kernel.changes_units else "raw"
 
     def sized(self, sizes: Array) -> "Candidate":
         """With as many kernels as `sizes` (K,) gives the classes, unless it has a size of its own."""
@@ -89,27 +83,8 @@ class Candidate:
         return fitted
 
     def __str__(self) -> str:
-        stages = (f"{_in_words(stage.trainer)} × {stage.steps}" for stage in self.stages)
-        return ", ".join([_in_words(self.options.kernel), _in_words(self.options.constraint), *stages])
-
-
-def _in_words(part: Part) -> str:
-    if isinstance(part, Constraint) and len(blocks := part.blocks()) > 1:
-        return " & ".join(map(_in_words, blocks))
-    if isinstance(part, Product) and part.rest is not None:
-        return " and ".join(
-            _in_words(own) if isinstance(own, Part) else own
-            for own in [part.rest, *(own for own, _ in part.parts)]
-        )
-    if isinstance(part, Transformed):
-        return f"{_in_words(part.inner)} on normal scores"
-    options = part.get_params(deep=False).items()
-    shown = [
-        f"{name}={value:.3g}"
-        for name, value in options
-        if type(value) in (int, float) and value and name != "smallest_size"
-    ]
-    return type(part).__name__ + (f"({', '.join(shown)})" if shown else "")
+        stages = (f"{stage.trainer.in_words()} × {stage.steps}" for stage in self.stages)
+        return ", ".join([self.options.kernel.in_words(), self.options.constraint.in_words(), *stages])
 
 
 def quick(options: Options, survey: Survey, **changes: Any) -> Candidate:

@@ -10,7 +10,7 @@ from zmixfw.data.schema import Schema
 from zmixfw.estimators import calibration
 from zmixfw.estimators.fitted import Choice, Fitted
 from zmixfw.estimators.setup import MAX_KERNELS
-from zmixfw.estimators.training import Options, count_parameters, train
+from zmixfw.estimators.training import Options, count_parameters, silence, train
 from zmixfw.estimators.tuning.candidates import Candidate, default_parts, n_numeric, quick, refined, repeats
 from zmixfw.estimators.tuning.folds import sample_rows
 from zmixfw.estimators.tuning.search import Effort, Folds, refit, search
@@ -45,11 +45,14 @@ def train_chosen(left: Open, options: Options, schema: Schema, survey: Survey) -
     ):
         return train(options.replace(n_kernels=n_classes), schema, survey)
     folds = Folds.of(schema, survey, sample_rows(survey, options.seed))
-    candidates = _candidates(left, options.replace(journal=None, class_prior=None), survey)[
+    candidates = _candidates(left, options.replace(journal=None, report=silence, class_prior=None), survey)[
         : 2 if n_classes > MANY_CLASSES else None
     ]
     effort = Effort((9, 9, 3, 2, 1, 1), 1, int(left.refinement), BUDGET)
-    trials = list(search(folds, candidates, effort, options.seed))
+    trials = []
+    for trial in search(folds, candidates, effort, options.seed):
+        trials.append(trial)
+        options.report()
     one_row = 1 / len(folds.weights)
     best = min(
         trials,
@@ -75,9 +78,9 @@ def train_chosen(left: Open, options: Options, schema: Schema, survey: Survey) -
         f"{winner}" + f", averaged over {copies} starts" * (copies > 1),
         chosen.kernel,
         chosen.constraint if copies == 1 else FixedZ(z=fitted.model.z),
+        folds.table(trials),
         folds.calibrated(evidence, survey.totals[:-1].sum()),
         folds.error(best.chances),
-        folds.table(trials),
     )
     return attrs.evolve(fitted, choice=choice)
 

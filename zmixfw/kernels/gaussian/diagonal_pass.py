@@ -17,10 +17,10 @@ from zmixfw.kernels.gaussian.prior import ScaledKernel
 class DiagonalPass(GaussianPass):
     kernel: ScaledKernel
 
-    def __init__(self, kernel: ScaledKernel, params: Arrays) -> None:
-        self.kernel, self.means, self.rounding = kernel, params["means"], kernel.rounding
+    def __init__(self, kernel: ScaledKernel, means: Array, variances: Array, prior_share: float = 1) -> None:
+        self.kernel, self.means, self.prior_share, self.rounding = kernel, means, prior_share, kernel.rounding
         n_kernels, d = self.means.shape
-        self.variances = kernel.with_constants(params["variances"], d)
+        self.variances = kernel.with_constants(variances, d)
         self.noise = np.zeros(d) if self.rounding is None else self.rounding
         self.log_peaks = -0.5 * (np.log(self.variances) + LOG_2PI)
         self.log_peak = self.log_peaks.sum(axis=1)
@@ -34,7 +34,7 @@ class DiagonalPass(GaussianPass):
         self.block_rows = block_rows(2 * d + n_kernels, d)
 
     def log_prior(self) -> Array:
-        return self.kernel.variance_prior(self.variances)
+        return self.prior_share * self.kernel.variance_prior(self.variances)
 
     def _may_expand(self, kernels: Index) -> bool:
         return bool(self.accurate[kernels].all())

@@ -1,6 +1,7 @@
-"""Gaussian kernels with full, tied, diagonal and spherical covariances."""
+"""Gaussian kernels, whose covariances have any form."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import reduce
 from typing import ClassVar
 
@@ -12,31 +13,105 @@ from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Evaluator
 from zmixfw.kernels.gaussian.diagonal_pass import DiagonalPass
 from zmixfw.kernels.gaussian.draws import guesses_and_noise
+from zmixfw.kernels.gaussian.forms import ALTERNATIONS, Form
 from zmixfw.kernels.gaussian.full_pass import FullPass
 from zmixfw.kernels.gaussian.moments import GaussianPass, recentre
 from zmixfw.kernels.gaussian.prior import COLLAPSED, ScaledKernel
 from zmixfw.survey import Survey, observed_mean
 
+FAINT = 1e-3  # rows
 MAX_FULL_FEATURES = 4096
 MAX_FULL_VALUES = 2**27  # 1 GiB in one copy of all the covariances
 
 
 class Gaussian(ScaledKernel):
-    """What the Gaussian forms share.
+    """What the Gaussian forms share. `spread` names the parameter that holds a covariance of the `form`.
 
     Statistics are the moments "count", "first" and "second" about each kernel's current mean. A family that
     reweighs rows gives their plain count as "rows".
     """
 
     spread: ClassVar[str]
+    form: ClassVar[Form]
     _frozen = frozenset[str]()
 
-    def start_pass(self, params: Arrays) -> GaussianPass:
-        raise NotImplementedError
+    @property
+    def has_matrix(self) -> bool:
+        return self.form.orientation != "I"
 
-    def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
-        """The spread that maximises Q plus the prior, or the old one where that would be singular."""
-        raise NotImplementedError
+    @property
+    def is_round(self) -> bool:
+        return self.form.shape == "I"
+
+    def _usual_strength(self, d: int, survey: Survey) -> float:
+        usual = super()._usual_strength(d, survey)
+        if self.form != ("V", "V", "V") or len(survey.totals) > 2:
+            return usual
+        # A strong pull towards one shape would give clusters that differ only in their size.
+        return min(usual, max(2 * d * d / float(survey.totals.sum()), 2))
+
+    def _compact(self, stored: Array) -> Array:
+        """The parameter as what the form needs: matrices (M, d, d), variances (M, d) or one each (M,)."""
+        return stored
+
+    def _stored(self, compact: Array, d: int) -> Array:
+        return compact
+
+    def start_pass(self, params: Arrays) -> GaussianPass:
+        # Kernels with one covariance have one set of pseudo-rows between them.
+        means, share = params["means"], 1 / len(params["means"]) if self.form.is_pooled else 1
+        return (FullPass if self.has_matrix else DiagonalPass)(
+            self, means, self._compact(params[self.spread]), share
+        )
+
+    def _estimate_spread(self, old: Array, scatter: Array, counts: Array, is_start: bool = False) -> Array:
+        """The spread that raises Q plus the prior, or the old one where that would be singular."""
+        if self.form.is_pooled:
+            return self._free_spread(old[:1], scatter.sum(axis=0)[None], counts.sum(keepdims=True)).repeat(
+                len(old), 0
+            )
+        if self.form.is_free:
+            return self._free_spread(old, scatter, counts)
+        return self._shared_spread(old, scatter, counts, is_start)
+
+    def _free_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
+        if not self.has_matrix:
+            return self.estimate_variances(old, scatter, counts[:, None])
+        new = self.shrink(scatter, counts[:, None, None])
+        if constant := list(self.constant_columns):
+            new[:, constant], new[:, :, constant] = 0, 0
+            new[:, constant, constant] = self.unit[constant] ** 2
+        sound = self._is_sound(new)
+        return new if sound.all() else np.where(sound[:, None, None], new, old)
+
+    def _shared_spread(self, old: Array, scatter: Array, counts: Array, is_start: bool) -> Array:
+        if self.pseudo_rows:
+            is_sized = is_start and self.form.volume == "V"
+            sizes = self.best_sizes(scatter, counts[:, None]) if is_sized else self.sizes_for(old)
+            scatter = scatter + np.multiply.outer(self.pseudo_rows * sizes, self.prior_scale)
+            counts = counts + self.pseudo_rows
+        else:  # a pull towards the old spread settles what a kernel's rows leave open, and moves no optimum
+            scatter, counts = scatter + FAINT * old, counts + FAINT
+        columns, new = self.varying(np.arange(old.shape[1])), np.array(old)
+        places = (slice(None), columns[:, None], columns) if self.has_matrix else (slice(None), columns)
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            new[places] = self.form.fitted(
+                scatter[places], counts, old[places], 25 if is_start else ALTERNATIONS
+            )
+        is_sound = self._is_sound(new) if self.has_matrix else new > COLLAPSED * self._least_variance
+        return new if len(columns) and np.isfinite(new).all() and is_sound.all() else old
+
+    def _is_sound(self, covariances: Array) -> Array:
+        try:
+            pivots = np.linalg.cholesky(covariances).diagonal(0, 1, 2) ** 2
+        except np.linalg.LinAlgError:
+            if len(covariances) == 1:
+                return np.array([False])
+            return np.hstack([self._is_sound(one[None]) for one in covariances])
+        sound: Array = (
+            pivots > COLLAPSED * np.maximum(covariances.diagonal(0, 1, 2), self._least_variance)
+        ).all(1)
+        return sound
 
     def _own_evaluator(self, params: Arrays) -> Evaluator:
         """What the plain methods run on, even in a subclass with an `evaluator` that calls them."""
@@ -63,10 +138,14 @@ class Gaussian(ScaledKernel):
         if self.rounding is not None:
             variances += resp.T @ ~gaps * self.rounding
         broad = np.repeat(typical[None], len(means), axis=0)
-        return {"means": means, self.spread: self._estimate_spread(broad, scatter, resp.sum(axis=0))}
+        spread = self._estimate_spread(broad, scatter, resp.sum(axis=0), is_start=True)
+        return {"means": means, self.spread: self._stored(spread, X.shape[1])}
 
     def _typical_spread(self, X: Array) -> Array:
-        return np.asarray(np.nanvar(X, axis=0) if self.prior_scale is None else self.prior_scale)
+        spread = np.asarray(np.nanvar(X, axis=0) if self.prior_scale is None else self.prior_scale)
+        if self.is_round:
+            return np.asarray(spread.mean())
+        return np.diag(spread) if self.has_matrix and spread.ndim == 1 else spread
 
     def log_density(self, params: Arrays, X: Array) -> Array:
         evaluate = self._own_evaluator(params)
@@ -89,24 +168,33 @@ class Gaussian(ScaledKernel):
             shift = stats["first"] / np.where(counts > 0, counts, 1)[:, None]
             means, stats = means + shift, recentre(stats, shift)
         if self.spread not in self._frozen:
-            spread = self._estimate_spread(spread, stats["second"], stats.get("rows", counts))
+            compact = self._estimate_spread(self._compact(spread), stats["second"], stats.get("rows", counts))
+            spread = self._stored(compact, means.shape[1])
         return {"means": means, self.spread: spread}
 
     def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:
         d = params["means"].shape[1] - len(self.constant_columns)
-        own = {"means": d, self.spread: 1 if self.is_round else d * (d + 1) // 2 if self.has_matrix else d}
+        # An average of mixtures holds one pooled covariance for each of them.
+        n_kernels, copies = (
+            len(params["means"]),
+            len(distinct(params[self.spread])) if self.form.is_pooled else 1,
+        )
+        own = {"means": n_kernels * d, self.spread: copies * self.form.n_parameters(n_kernels, d)}
         return sum(
-            own.get(name, domain.to_free(params[name][:1]).size)
-            * (len(distinct(params[name])) if domain.tied else len(params[name]))
+            own[name] if name in own else domain.n_free(params[name])
             for name, domain in self.domains().items()
             if name not in frozen
         )
 
     def collapsed(self, params: Arrays, rows: Array) -> Array:
-        return self.has_collapsed(self.start_pass(params).conditional_variances(), rows)
+        if self.form.is_pooled:
+            rows = np.full(len(rows), rows.sum())
+        variances = self.start_pass(params).conditional_variances()
+        fewest = 2 * self.varying(variances).shape[1] + 2 if self.form[1:] == ("V", "V") else 3
+        return self.has_collapsed(variances, rows, self.form.shape != "E" or self.form.is_pooled, fewest)
 
     def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
-        first, spread = stats["first"], params[self.spread]
+        first, spread = stats["first"], self._compact(params[self.spread])
         if self.has_matrix:
             return {"means": np.linalg.solve(spread, first[..., None])[..., 0] * self.unit}
         return {"means": first / self.with_constants(spread, first.shape[1]) * self.unit}
@@ -128,7 +216,7 @@ class Gaussian(ScaledKernel):
         )
 
     def _spread_shape(self, d: int) -> tuple[int, ...]:
-        return (d, d) if self.has_matrix else (d,)
+        return () if self.is_round else (d,)
 
     def check_shapes(self, params: Arrays) -> None:
         means, spread = params["means"], params[self.spread]
@@ -151,13 +239,14 @@ class FullGaussian(Gaussian):
     """
 
     spread: ClassVar[str] = "covariances"
-
-    @property
-    def has_matrix(self) -> bool:
-        return True
+    form: ClassVar[Form] = Form(*"VVV")
 
     def domains(self) -> Domains:
-        return {"means": Real(unit=self.unit), self.spread: PositiveDefinite(unit=self.unit)}
+        spread = PositiveDefinite(unit=self.unit, tied=self.form.is_pooled)
+        return {"means": Real(unit=self.unit), self.spread: spread}
+
+    def _spread_shape(self, d: int) -> tuple[int, ...]:
+        return d, d
 
     def check_data(self, survey: Survey, n_kernels: int) -> None:
         super().check_data(survey, n_kernels)
@@ -168,33 +257,6 @@ class FullGaussian(Gaussian):
                 f"for each copy; the limits are 1 GiB and {MAX_FULL_FEATURES} features. "
                 "Use kernel='diagonal' or kernel='factor', which are linear in the number of features."
             )
-
-    def start_pass(self, params: Arrays) -> GaussianPass:
-        return FullPass(self, params["means"], params[self.spread])
-
-    def _typical_spread(self, X: Array) -> Array:
-        spread = super()._typical_spread(X)
-        return spread if spread.ndim == 2 else np.diag(spread)
-
-    def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
-        new = self.shrink(scatter, counts[:, None, None])
-        if constant := list(self.constant_columns):
-            new[:, constant], new[:, :, constant] = 0, 0
-            new[:, constant, constant] = self.unit[constant] ** 2
-        sound = self._is_sound(new)
-        return new if sound.all() else np.where(sound[:, None, None], new, old)
-
-    def _is_sound(self, covariances: Array) -> Array:
-        try:
-            pivots = np.linalg.cholesky(covariances).diagonal(0, 1, 2) ** 2
-        except np.linalg.LinAlgError:
-            if len(covariances) == 1:
-                return np.array([False])
-            return np.hstack([self._is_sound(one[None]) for one in covariances])
-        sound: Array = (
-            pivots > COLLAPSED * np.maximum(covariances.diagonal(0, 1, 2), self._least_variance)
-        ).all(1)
-        return sound
 
 
 class TiedGaussian(FullGaussian):
@@ -207,18 +269,7 @@ class TiedGaussian(FullGaussian):
         TiedGaussian(prior_strength=5)
     """
 
-    def domains(self) -> Domains:
-        return {**super().domains(), "covariances": PositiveDefinite(unit=self.unit, tied=True)}
-
-    def start_pass(self, params: Arrays) -> GaussianPass:
-        return FullPass(self, params["means"], params[self.spread], 1 / len(params["means"]))
-
-    def collapsed(self, params: Arrays, rows: Array) -> Array:
-        return super().collapsed(params, np.full(len(rows), rows.sum()))
-
-    def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
-        pooled = super()._estimate_spread(old[:1], scatter.sum(axis=0)[None], counts.sum(keepdims=True))
-        return np.repeat(pooled, len(old), axis=0)
+    form: ClassVar[Form] = Form(*"EEE")
 
 
 class DiagonalGaussian(Gaussian):
@@ -232,15 +283,10 @@ class DiagonalGaussian(Gaussian):
     """
 
     spread: ClassVar[str] = "variances"
+    form: ClassVar[Form] = Form(*"VVI")
 
     def domains(self) -> Domains:
         return {"means": Real(unit=self.unit), "variances": Positive()}
-
-    def start_pass(self, params: Arrays) -> GaussianPass:
-        return DiagonalPass(self, params)
-
-    def _estimate_spread(self, old: Array, scatter: Array, counts: Array) -> Array:
-        return self.estimate_variances(old, scatter, counts[:, None])
 
 
 class SphericalGaussian(DiagonalGaussian):
@@ -253,12 +299,4 @@ class SphericalGaussian(DiagonalGaussian):
         SphericalGaussian(prior_strength=0)
     """
 
-    @property
-    def is_round(self) -> bool:
-        return True
-
-    def _spread_shape(self, d: int) -> tuple[int, ...]:
-        return ()
-
-    def _typical_spread(self, X: Array) -> Array:
-        return np.asarray(super()._typical_spread(X).mean())
+    form: ClassVar[Form] = Form(*"VII")

@@ -18,6 +18,7 @@ from zmixfw.part import check_number
 from zmixfw.survey import Survey
 
 COLLAPSED = 1e-12  # a variance this far below the data's scale is rounding error
+SINGULAR = 1e-5
 SIZE_ROWS = 2.0  # κ
 TOLL = 3.0  # nats for each pseudo-row and column
 # An even spread over one step has a variance of 1/12. With 1/10, no 0/1 column repays splitting a kernel.
@@ -29,8 +30,9 @@ class ScaledKernel(Kernel):
 
     Args:
         prior_strength: The number of pseudo-rows in each kernel. Default: d²/16, but at most d for a
-            covariance matrix and at most 1 for variances. 0 is plain maximum likelihood: no prior, no
-            allowance for rounding, and no cell set aside.
+            covariance matrix and at most 1 for variances. Full covariances that cluster n rows get at most
+            the larger of 2 and 2d²/n. 0 is plain maximum likelihood: no prior, no allowance for rounding, and
+            no cell set aside.
         prior_scale: The pseudo-rows' covariance (d, d), or variances (d,). Default: the typical covariance
             within rough clusters of the training rows, which each kernel scales to its own size.
         prior_sphericity: From 0 (default) to 1: how far that default is blended with a sphere in
@@ -118,8 +120,7 @@ class ScaledKernel(Kernel):
             smallest = smallest or smallest_size(survey, scale.diagonal() if self.has_matrix else scale)
         else:
             scale = self._given_scale(len(varies))
-        d = max(int(varies.sum()), 1)
-        default = min(d * d / 16, d if self.has_matrix else 1)
+        default = self._usual_strength(max(int(varies.sum()), 1), survey)
         return self.replace(
             prior_strength=default if self.prior_strength is None else self.prior_strength,
             prior_scale=scale,
@@ -127,6 +128,9 @@ class ScaledKernel(Kernel):
             steps=steps * varies,
             constant_columns=() if is_plain and self.is_round else tuple(np.flatnonzero(~varies).tolist()),
         )
+
+    def _usual_strength(self, d: int, survey: Survey) -> float:
+        return min(d * d / 16, d if self.has_matrix else 1)
 
     def _given_steps(self, d: int) -> Array:
         steps = np.array(self.steps, dtype=float)
@@ -166,12 +170,12 @@ class ScaledKernel(Kernel):
         """Sums of squares, (M, d, d) or (M, d), over `counts` rows, averaged with the pseudo-rows."""
         rows = counts + self.pseudo_rows
         if self.pseudo_rows:
-            sizes = self._best_sizes(scatter, counts.reshape(len(counts), -1))
+            sizes = self.best_sizes(scatter, counts.reshape(len(counts), -1))
             scatter = scatter + np.multiply.outer(self.pseudo_rows * sizes, self.prior_scale)
         shrunk: Array = scatter / np.where(rows > 0, rows, 1)
         return shrunk
 
-    def _best_sizes(self, scatter: Array, counts: Array) -> Array:
+    def best_sizes(self, scatter: Array, counts: Array) -> Array:
         """The sizes (M,) that maximise Q plus the prior, jointly with the spreads."""
         nu, d = self.pseudo_rows, scatter.shape[1] - len(self.constant_columns)
         if self.smallest_size is None or not d:
@@ -201,6 +205,23 @@ class ScaledKernel(Kernel):
         gains = nu * d * np.log(sizes) - (rows * np.log((ratios + sizes[:, None]) / (ratios + 1))).sum(axis=1)
         return np.where(gains / 2 > self._toll(sizes, d), sizes, 1.0)
 
+    def sizes_for(self, spreads: Array) -> Array:
+        """The sizes (M,) that maximise the prior of given matrices (M, d, d) or variances (M, d)."""
+        ratios = (
+            np.linalg.inv(spreads) * self.prior_scale if spreads.ndim == 3 else self.prior_scale / spreads
+        )
+        traces, n_constant = ratios.reshape(len(ratios), -1).sum(axis=1), len(self.constant_columns)
+        sizes, gains = self._own_sizes(traces - n_constant, spreads.shape[1] - n_constant)
+        return np.where(gains > 0, sizes, 1.0)
+
+    def _own_sizes(self, traces: Array, d: int) -> tuple[Array, Array]:
+        """The best sizes other than 1, and what they gain over it."""
+        if self.smallest_size is None or not d:
+            return np.ones(len(traces)), np.zeros(len(traces))
+        nu = self.pseudo_rows
+        sizes = np.clip(1, d / traces, (1 + SIZE_ROWS / nu) * d / traces).clip(self.smallest_size)
+        return sizes, nu / 2 * (d * np.log(sizes) - (sizes - 1) * traces) - self._toll(sizes, d)
+
     def _toll(self, sizes: Array, d: int) -> Array:
         toll: Array = d * (TOLL * self.pseudo_rows - SIZE_ROWS / 2 * np.log(sizes).clip(max=0))
         return toll
@@ -229,27 +250,24 @@ class ScaledKernel(Kernel):
         traces, d = traces - n_constant, d - n_constant
         if not nu or not d:
             return np.zeros(len(traces))
-        log_prior: Array = -nu / 2 * (traces + log_ratios - d)
-        if self.smallest_size is None:
-            return log_prior
-        sizes = np.clip(1, d / traces, (1 + SIZE_ROWS / nu) * d / traces).clip(self.smallest_size)
-        gains = nu / 2 * (d * np.log(sizes) - (sizes - 1) * traces) - self._toll(sizes, d)
-        return np.asarray(log_prior + gains.clip(0))
+        return np.asarray(-nu / 2 * (traces + log_ratios - d) + self._own_sizes(traces, d)[1].clip(0))
 
     def variance_prior(self, variances: Array) -> Array:
         """The log prior (M,) of variances (M, d)."""
         ratios = self.unit**2 / variances
         return self.spread_prior(ratios.sum(axis=1), -np.log(ratios).sum(axis=1), variances.shape[1])
 
-    def has_collapsed(self, variances: Array, rows: Array) -> Array:
+    def has_collapsed(self, variances: Array, rows: Array, own_shape: bool = True, fewest: int = 3) -> Array:
         """Whether kernels rest on too few `rows` (M,), or have conditional `variances` (M, d) near none."""
         variances, d = self.varying(variances), variances.shape[1] - len(self.constant_columns)
         least = self.varying(self._least_variance * np.ones(d + len(self.constant_columns)))
         if self.pseudo_rows:  # only repeats of one row can squeeze a kernel that has a prior
             return (rows < 3) & (variances < 10 * least).all(axis=1)
-        if self.steps is not None and not self.is_round:
+        if not own_shape:  # one kernel cannot flatten a shape that it shares
+            least = SINGULAR * least
+        elif self.steps is not None and not self.is_round:
             least = np.maximum(1e-4 * least, self.varying(np.asarray(self.steps)) ** 2 / 50)
-        collapsed: Array = (rows < (2 * d + 2 if self.has_matrix else 3)) | (variances < least).any(axis=1)
+        collapsed: Array = (rows < fewest) | (variances < least).any(axis=1)
         return collapsed
 
 

@@ -1,0 +1,93 @@
+"""Model-based agglomeration (Fraley, 1998), at a cost that does not grow with the number of rows.
+
+Ward's method makes a few dozen small groups from some of the rows. Those are merged by Gaussian likelihood.
+"""
+
+import attrs
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, ward
+
+from zmixfw.arrays import Array
+from zmixfw.engine.clusters import closeness
+
+MAX_ROWS = 1000
+MAX_AXES = 24
+LEAVES = 32
+
+
+def whitened(points: Array, weights: Array, power: float) -> Array:
+    """The main axes' scores, with their deviations raised to 1 − `power`.
+
+    Where one axis, such as size, holds most of the variance, the clusters often lie along the others.
+    """
+    centred = points - weights @ points / weights.sum()
+    some = slice(None, None, -(-len(points) // MAX_ROWS))
+    rooted = centred[some] * np.sqrt(weights[some, None] / weights[some].sum())
+    if rooted.shape[1] > len(rooted):
+        variances, mixes = np.linalg.eigh(rooted @ rooted.T)
+        axes = rooted.T @ mixes / np.sqrt(variances.clip(1e-300))
+    else:
+        variances, axes = np.linalg.eigh(rooted.T @ rooted)
+    kept = np.flatnonzero(variances > 1e-8 * variances[-1])[-MAX_AXES:]
+    return (
+        np.asarray(centred @ axes[:, kept] / variances[kept] ** (power / 2)) if len(kept) else centred[:, :1]
+    )
+
+
+@attrs.frozen(eq=False)
+class Tree:
+    """`leaves` (s,) gives each row's small group, and `merges` the pairs of groups in the order they join."""
+
+    leaves: Array
+    merges: list[tuple[int, int]]
+
+    @classmethod
+    def of(cls, points: Array, weights: Array, least: int = 1) -> "Tree":
+        """With at least `least` leaves, if there are so many different rows."""
+        some = points[:: -(-len(points) // MAX_ROWS)]
+        count = max(min(LEAVES, len(some) // 4), least)
+        leaves = fcluster(ward(some.round(9)), count, "maxclust") - 1 if len(some) > 1 else np.zeros(1, int)
+        if len(some) < len(points):
+            centres = np.array([some[leaves == j].mean(axis=0) for j in range(leaves.max() + 1)])
+            leaves = closeness(centres, points).argmax(axis=1)
+        leaves = np.unique(leaves, return_inverse=True)[1]
+        terms = np.column_stack([np.ones(len(points)), points])
+        moments = [(terms[own].T * weights[own]) @ terms[own] for own in leaves == np.unique(leaves)[:, None]]
+        return cls(leaves, _merges(np.array(moments)))
+
+    def cut(self, count: int) -> Array:
+        """(s,): each row's group, of `count` or as many as there are leaves."""
+        groups = np.arange(len(self.merges) + 1)
+        for kept, gone in self.merges[: max(len(groups) - count, 0)]:
+            groups[groups == gone] = kept
+        return np.asarray(np.unique(groups, return_inverse=True)[1][self.leaves])
+
+
+def _scatter(moments: Array) -> Array:
+    sums = moments[:, 1:, :1]
+    return np.asarray(moments[:, 1:, 1:] - sums @ sums.mT / moments[:, :1, :1])
+
+
+def _merges(moments: Array) -> list[tuple[int, int]]:
+    """`moments` are each group's sums of products of (1, x)."""
+    n_groups, d = len(moments), moments.shape[1] - 1
+    # Each group has d pseudo-rows of the groups' typical spread, since most have too few rows for their own.
+    rows = moments[:, 0, 0].sum()
+    typical = _scatter(moments).sum(axis=0).diagonal() / rows
+    pseudo = np.diag(d * (typical + 1e-6 * _scatter(moments.sum(axis=0)[None])[0].diagonal() / rows) + 1e-200)
+
+    def losses(own: Array) -> Array:
+        sizes = own[:, 0, 0]
+        return np.asarray(sizes * np.linalg.slogdet((_scatter(own) + pseudo) / (sizes + d)[:, None, None])[1])
+
+    alone, costs, merges = losses(moments), np.full((n_groups, n_groups), np.inf), []
+    for a in range(1, n_groups):
+        costs[a, :a] = costs[:a, a] = losses(moments[a] + moments[:a]) - alone[a] - alone[:a]
+    for _ in range(n_groups - 1):
+        a, b = divmod(int(costs.round(6).argmin()), n_groups)
+        merges.append((a, b))
+        moments[a], alone[a] = moments[a] + moments[b], alone[a] + alone[b] + costs[a, b]
+        costs[b] = costs[:, b] = np.inf
+        others = np.flatnonzero(np.isfinite(costs[a]))
+        costs[a, others] = costs[others, a] = losses(moments[a] + moments[others]) - alone[a] - alone[others]
+    return merges

@@ -1,0 +1,1 @@
+"""A clustering that chooses its own number of clusters, and their family."""

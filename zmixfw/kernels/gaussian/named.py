@@ -1,0 +1,55 @@
+"""The 14 covariance forms under mclust's names."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from zmixfw.arrays import Array
+from zmixfw.domains import Domains
+from zmixfw.kernels.gaussian.families import FullGaussian
+from zmixfw.kernels.gaussian.forms import Form, OfForm
+
+NAMES = "EII VII EEI VEI EVI VVI EEE VEE EVE VVE EEV VEV EVV VVV"
+
+
+class NamedForm(FullGaussian):
+    """Gaussians with "means" (M, d) and "covariances" (M, d, d) of one of mclust's forms.
+
+    The three letters stand for the volume, the shape and the orientation. Each is Equal in all kernels,
+    Variable, or the Identity. Takes missing cells. The limits and options are those of `FullGaussian`.
+
+    Example:
+        >>> FORMS["VEV"](prior_strength=0)
+        VEV(prior_strength=0)
+    """
+
+    form: ClassVar[Form]
+
+    def domains(self) -> Domains:
+        plain = super().domains()
+        if self.has_matrix and (self.form.is_free or self.form.is_pooled):
+            return plain
+        own = OfForm(
+            form=self.form, unit=self.unit, constant=tuple(self.constant_columns), tied=self.form.is_pooled
+        )
+        return {**plain, "covariances": own}
+
+    def _compact(self, stored: Array) -> Array:
+        if self.has_matrix:
+            return stored
+        variances = stored.diagonal(0, 1, 2)
+        return np.asarray(self.varying(variances).max(axis=1, initial=1e-300)) if self.is_round else variances
+
+    def _stored(self, compact: Array, d: int) -> Array:
+        return (
+            compact if self.has_matrix else np.asarray(self.with_constants(compact, d)[:, None] * np.eye(d))
+        )
+
+
+FORMS: dict[str, type[NamedForm]] = {
+    name: type(
+        name, (NamedForm,), {"form": Form(*name), "__module__": __name__, "__doc__": NamedForm.__doc__}
+    )
+    for name in NAMES.split()
+}
+globals().update(FORMS)  # where pickle looks for them
