@@ -48,6 +48,8 @@ def zmixfw_trainers() -> dict[str, type[trainers.Trainer]]:
         "hard": trainers.HardEM,
         "squarem": trainers.Squarem,
         "lambda-averaging": trainers.LambdaAveraging,
+        "truncated": trainers.Truncated,
+        "auto": trainers.Automatic,
         "split": trainers.Split,
         "discriminative": trainers.Discriminative,
     }

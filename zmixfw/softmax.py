@@ -10,13 +10,13 @@ NEGLIGIBLE = -37.0
 UNDERFLOW = -700.0
 
 
-def softmax(values: Array, floor: float = NEGLIGIBLE) -> Array:
+def softmax(values: Array, floor: float = NEGLIGIBLE, repeats: int = 1) -> Array:
     """Overwrite each column of the C-ordered `values` (m, n) with its softmax; return the log-sum-exps (n,).
 
     Entries further than `floor` below their column's largest become exactly 0.
-    A column with no finite entry gives NaN.
+    A column with no finite entry gives NaN. `repeats` says how many such calls a pass makes.
     """
-    if values.flags.c_contiguous and values.dtype == float and (loops := loops_for(values.size)):
+    if values.flags.c_contiguous and values.dtype == float and (loops := loops_for(values.size * repeats)):
         peaks, totals = loops.softmax(values, floor)
     else:
         peaks = values.max(axis=0)

@@ -10,13 +10,13 @@ MIN_CELLS = 8192
 
 
 @cache
-def _load() -> Any:
+def _load(module: str) -> Any:
     try:
-        return import_module("zmixfw.compute.loops")
+        return import_module(f"zmixfw.compute.{module}")
     except ImportError:
         return None
 
 
-def loops_for(cells: int) -> Any:
+def loops_for(cells: int, module: str = "loops") -> Any:
     """The compiled loops, or None if the block is small, Numba is absent or `ZMIXFW_NUMBA=0`."""
-    return _load() if cells >= MIN_CELLS and os.environ.get("ZMIXFW_NUMBA") != "0" else None
+    return _load(module) if cells >= MIN_CELLS and os.environ.get("ZMIXFW_NUMBA") != "0" else None

@@ -1,4 +1,4 @@
-"""Numba versions of the three hot loops. Import this through `zmixfw.compute.compiled` only."""
+"""Numba versions of the hot loops. Import this through `zmixfw.compute.compiled` only."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import numpy as np
 from zmixfw.arrays import Array
 
 
-def _compile(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def compile_for(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     options: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
 
     def compiled(function: Callable[..., Any]) -> Any:
@@ -28,7 +28,7 @@ _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
 
 
-@_compile("(f8,)")
+@compile_for("(f8,)")
 def _exp(x: float) -> Any:
     """exp on [-700, 0] in plain arithmetic, which the compiler vectorises; the C library's does not."""
     shifted = x * 1.4426950408889634 + _ROUNDER
@@ -44,7 +44,7 @@ def _exp(x: float) -> Any:
     return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
-@_compile("(f8[:, ::1], f8)")
+@compile_for("(f8[:, ::1], f8)")
 def softmax(values: Array, floor: float) -> tuple[Array, Array]:
     m, n = values.shape
     peaks, totals = values[0].copy(), np.zeros(n)
@@ -68,7 +68,7 @@ def softmax(values: Array, floor: float) -> tuple[Array, Array]:
     return peaks, totals
 
 
-@_compile("(f8[:, ::1], intp)")
+@compile_for("(f8[:, ::1], intp)")
 def fill_products(terms: Array, d: int) -> None:
     place = d + 1
     for a in range(1, d + 1):
@@ -79,7 +79,7 @@ def fill_products(terms: Array, d: int) -> None:
             place += 1
 
 
-@_compile("(f8[:, ::1], f8[:, ::1], intp)")
+@compile_for("(f8[:, ::1], f8[:, ::1], intp)")
 def sparse_product(weights: Array, terms: Array, limit: int) -> Array | None:
     """weights @ terms.T over the weights that are not 0, or None if there are more than `limit`."""
     m, n = weights.shape
@@ -112,3 +112,47 @@ def sparse_product(weights: Array, terms: Array, limit: int) -> Array | None:
                 )
             sums[j, rows[0]], sums[j, rows[1]], sums[j, rows[2]], sums[j, rows[3]] = a, b, c, d
     return sums
+
+
+@compile_for("(f8[::1], f8[::1])")
+def _sum_of_logs(totals: Array, weights: Array) -> float:
+    """Σ weights · log(totals). With no weights, one logarithm serves 32 totals, each from 1 to m."""
+    total = 0.0
+    for i in range(len(weights)):
+        total += weights[i] * np.log(totals[i])
+    for start in range(0, 0 if len(weights) else len(totals), 32):
+        total += np.log(totals[start : start + 32].prod())
+    return total
+
+
+@compile_for("(Array(f8, 2, 'A', readonly=True), f8[::1], f8[:, ::1], f8[::1], f8, intp)")
+def block_step(
+    columns: Array, centre: Array, coefficients: Array, weights: Array, floor: float, tile: int
+) -> tuple[float, Array]:
+    """A Gaussian pass over `columns` (d, n), in tiles that stay in the cache.
+
+    Returns Σ weights · log Σ_j exp(coefficients_j · terms), and the terms' sums (m, T) under the posteriors.
+    """
+    d, (m, n_terms), total = len(centre), coefficients.shape, 0.0
+    sums, part, buffer = np.zeros((m, n_terms)), np.empty((m, n_terms)), np.empty((m + n_terms) * tile)
+    for first in range(0, columns.shape[1], tile):
+        n = min(tile, columns.shape[1] - first)
+        terms, resp = buffer[: n_terms * n].reshape((n_terms, n)), buffer[-m * n :].reshape((m, n))
+        terms[0] = 1
+        for a in range(d):
+            cells, linear, square = columns[a, first : first + n], terms[1 + a], terms[1 + d + a]
+            for i in range(n):
+                linear[i] = cells[i] - centre[a]
+            for i in range(n):
+                square[i] = linear[i] * linear[i]
+        if n_terms > 2 * d + 1:
+            fill_products(terms, d)
+        np.dot(coefficients, terms, resp)
+        peaks, totals = softmax(resp, floor)
+        own = weights[first : first + n]
+        total += _sum_of_logs(totals, own) + (peaks @ own if len(own) else peaks.sum())
+        if len(own):
+            resp *= own
+        np.dot(resp, terms.T, part)
+        sums += part
+    return total, sums

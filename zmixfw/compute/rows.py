@@ -1,5 +1,6 @@
 """Training rows, cut into batches. Threads, files and clusters differ only in who maps over them."""
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 MIN_BATCH_CELLS = 2**15  # less is not worth a thread
 MAX_BATCH_CELLS = 2**19
+JOINED_CELLS = 2**23
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -33,6 +35,14 @@ class Batch:
         return sum(values.nbytes for values in (self.X, self.labels, self.weights) if values is not None)
 
     @cached_property
+    def key(self) -> int:
+        """A number by which the same batch can be known in a later pass, on any worker."""
+        cells = zlib.crc32(
+            np.ascontiguousarray(self.X).data, zlib.crc32(np.ascontiguousarray(self.labels).data)
+        )
+        return len(self.labels) << 32 | cells
+
+    @cached_property
     def runs(self) -> list[tuple[int, int]]:
         """Where each label's rows start and stop."""
         return list(pairwise([0, *(np.flatnonzero(np.diff(self.labels)) + 1).tolist(), len(self.labels)]))
@@ -42,6 +52,9 @@ class Rows(Protocol):
     def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
         """Apply `function` to every batch, and merge the results in an order that never changes."""
 
+    def joined(self) -> "Rows":
+        """The same rows in larger batches, for work that has a high fixed cost in each."""
+
 
 class MemoryRows:
     def __init__(self, batches: Iterable[Batch]) -> None:
@@ -49,6 +62,25 @@ class MemoryRows:
 
     def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
         return ordered_reduce(function, merge, self.batches)
+
+    def joined(self) -> Rows:
+        return self._joined
+
+    @cached_property
+    def _joined(self) -> Rows:
+        return MemoryRows(join(self.batches))
+
+
+def join(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Join the batches of one call of `cut`. Their X is in row order."""
+    batches = list(batches)
+    for some in slices(0, len(batches), max(JOINED_CELLS // batches[0].X.size, 1)) if batches else ():
+        X, labels, weights = zip(*((own.X, own.labels, own.weights) for own in batches[some]), strict=True)
+        yield Batch(
+            np.concatenate(X, out=np.empty((sum(map(len, X)), X[0].shape[1]))),
+            np.hstack(labels),
+            None if weights[0] is None else np.hstack(weights),
+        )
 
 
 def cut(X: Array, labels: Array, weights: Array | None) -> Iterator[Batch]:

@@ -12,7 +12,7 @@ from dask.core import get_dependencies
 from dask.delayed import delayed
 
 from zmixfw.arrays import Array
-from zmixfw.compute.rows import Batch, Rows
+from zmixfw.compute.rows import Batch, Rows, join
 from zmixfw.compute.threads import hold_blas
 from zmixfw.data.allocator import reuse_memory
 from zmixfw.data.frames import as_frame
@@ -83,9 +83,14 @@ class DaskSource:
 @attrs.frozen(eq=False)
 class _PersistedRows:
     parts: list[Any]
+    regroup: Callable[[Any], Any] = iter
 
     def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
-        return _tree(self.parts, lambda batches: fold(merge, map(function, batches)), merge)
+        regroup = self.regroup
+        return _tree(self.parts, lambda batches: fold(merge, map(function, regroup(batches))), merge)
+
+    def joined(self) -> Rows:
+        return _PersistedRows(self.parts, join)
 
 
 def _tree(parts: list[Any], function: Callable[[Any], T | None], merge: Callable[[T, T], T]) -> T:

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
 from zmixfw.arrays import Array, Index, slices
-from zmixfw.compute.rows import MAX_BATCH_CELLS, Batch, MemoryRows, Rows
+from zmixfw.compute.rows import MAX_BATCH_CELLS, Batch, MemoryRows, Rows, join
 from zmixfw.compute.threads import ordered_reduce
 from zmixfw.data.frames import as_frame, is_frame
 
@@ -152,6 +152,10 @@ class RereadRows:
         )
         assert total is not None
         return total
+
+    def joined(self) -> Rows:
+        encode = self.encode
+        return RereadRows(self.source, lambda part: join(encode(part)))
 
 
 def fold(merge: Callable[[T, T], T], values: Iterable[T | None]) -> T | None:

@@ -58,6 +58,11 @@ def k_means(
     return _lloyd(points, weights, centres, LLOYD_STEPS)[0]
 
 
+def random_rows(points: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Centres (count, d), all different if there are so many rows."""
+    return np.asarray(points[np.resize(np.argsort(rng.exponential(size=len(points)) / weights), count)])
+
+
 def _seeds(points: Array, weights: Array, count: int, n_candidates: int, rng: np.random.Generator) -> Array:
     norms, seeds = np.einsum("nd,nd->n", points, points), [draw(weights, 1, rng)[0]]
     nearest = squared_distances(points[seeds], points, norms)[0]
@@ -103,7 +108,9 @@ def rows_for(classes: Array, labels: Array) -> Array:
     return rows
 
 
-def masked_centres(points: Array, survey: Survey, mask: Array, rng: np.random.Generator) -> Array:
+def masked_centres(
+    points: Array, survey: Survey, mask: Array, rng: np.random.Generator, find: Any = k_means
+) -> Array:
     """Centres (M, d). Kernels with equal rows in `mask` (M, K) divide the rows of those classes."""
     centres = np.zeros((len(mask), points.shape[1]))
     alike: dict[bytes, list[int]] = {}
@@ -111,7 +118,7 @@ def masked_centres(points: Array, survey: Survey, mask: Array, rng: np.random.Ge
         alike.setdefault(classes.tobytes(), []).append(j)
     for kernels in alike.values():
         if (rows := rows_for(mask[kernels[0]], survey.labels)).any():
-            centres[kernels] = k_means(points[rows], survey.weights[rows], len(kernels), rng)
+            centres[kernels] = find(points[rows], survey.weights[rows], len(kernels), rng)
     return centres
 
 

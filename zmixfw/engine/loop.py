@@ -13,6 +13,7 @@ from zmixfw.engine.problem import Problem
 from zmixfw.engine.state import Mark, Point, State
 
 WINDOW = 10
+MANY_ROWS = 20_000
 Step: TypeAlias = Callable[[Problem, State], State]
 
 
@@ -33,8 +34,8 @@ def run(problem: Problem, step: Step, start: Point) -> Run:
     """Repeat `step` from `start` until the objective converges or `problem.max_iter` is reached."""
     journal, total = problem.journal, float(problem.survey.totals.sum())
     mark = journal.open(start) if journal else Mark(start)
-    state = attrs.evolve(problem.expect(mark.point), slowness=mark.slowness)
-    state = attrs.evolve(state, memory={**state.memory, **mark.memory})
+    state = attrs.evolve(problem.objective.restore(problem, mark.point, mark.memory), slowness=mark.slowness)
+    negligible = _negligible_gain(problem, state)
     history, seed = (
         [*mark.history] or [_checked(state, problem).objective],
         (problem.seed, journal.n_runs if journal else 0),
@@ -45,7 +46,7 @@ def run(problem: Problem, step: Step, start: Point) -> Run:
         raise ValueError("The checkpoint was made with other rows, weights or options. Fit afresh.")
     while True:
         converged = (
-            has_converged(history, problem.tol, total, state.slowness)
+            has_converged(history, problem.tol, total, state.slowness) or is_crawling(history, negligible)
             if problem.is_monotone
             else has_levelled(history, problem.tol, total)
         )
@@ -65,6 +66,20 @@ def _checked(state: State, problem: Problem) -> State:
             "may use. Check that the data lies in the family's support, or give the family a prior."
         )
     return state
+
+
+def _negligible_gain(problem: Problem, state: State) -> float:
+    """Chance alone lets each parameter gain half a nat. A small problem is cheap, and is run to its end."""
+    if problem.is_tol_given or not problem.indifference:
+        return 0.0
+    size = problem.kernel.n_parameters(state.point.params, problem.frozen) + len(state.counts)
+    return problem.indifference * size * min(float(problem.survey.totals.sum()) / MANY_ROWS, 1) ** 2
+
+
+def is_crawling(history: Sequence[float], negligible: float) -> bool:
+    """Whether the last third of the run, from two to ten steps, gained a negligible amount."""
+    steps = min(max(len(history) // 3, 2), WINDOW)
+    return len(history) > steps and 0 <= history[-1] - history[-1 - steps] < negligible
 
 
 def has_levelled(history: Sequence[float], tol: float, total_weight: float) -> bool:

@@ -9,6 +9,7 @@ from zmixfw.engine.state import Point, State
 from zmixfw.survey import observed_mean
 
 ROWS_USED = 2048
+FEW_KERNELS = 128
 TIE_BREAKERS = 8
 
 
@@ -27,7 +28,7 @@ def numbered(problem: Problem, state: State) -> State:
         problem.model(point).kernel_posterior(survey.X[rows], survey.labels[rows])
         * survey.weights[rows, None]
     )
-    if not resp.any(axis=0).all():  # a small cluster may lie between those rows
+    if len(kinds) < FEW_KERNELS and not resp.any(axis=0).all():  # a small cluster may lie between those rows
         rows = slice(None)
         resp = problem.model(point).kernel_posterior(survey.X, survey.labels) * survey.weights[:, None]
     cells = survey.X[rows][:, columns]

@@ -1,5 +1,6 @@
 """One training problem, with its E-step and M-step."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from zmixfw.arrays import Array, Arrays, Index, choose, normalise, take
 from zmixfw.compute.rows import Rows
 from zmixfw.constraints.base import Constraint, even_weights, name_of, starting_r
 from zmixfw.domains import Chart, Domains, Fixed
-from zmixfw.engine.estep import expect
+from zmixfw.engine.estep import Sums, expect
 from zmixfw.engine.state import Journal, Point, State
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Assign, Evaluator, Summarise
@@ -45,13 +46,22 @@ class Objective:
 
     def expect(self, problem: "Problem", point: Point) -> State:
         """The E-step: one pass over the rows."""
-        evaluator, weights = evaluator_for(problem.solver, point.params), self.weights(problem, point)
-        mix = problem.mix(Point(point.params, weights, point.r))
-        value, by_label, statistics = expect(problem.rows, evaluator, mix, self.assign)
+        evaluator = evaluator_for(problem.solver, point.params)
+        mix = problem.mix(Point(point.params, self.weights(problem, point), point.r))
+        return self.state(problem, point, evaluator, expect(problem.rows, evaluator, mix, self.assign))
+
+    def restore(self, problem: "Problem", point: Point, memory: Mapping[str, Any]) -> State:
+        """The state that a run starts from. After a checkpoint, `memory` is that of its last step."""
+        state = self.expect(problem, point)
+        return attrs.evolve(state, memory={**state.memory, **memory})
+
+    def state(self, problem: "Problem", point: Point, evaluator: Evaluator, sums: Sums) -> State:
+        """Add the priors to a pass's sums, and share its unlabelled rows among the classes."""
+        value, by_label, statistics = sums
         value += evaluator.log_prior().sum() + problem.constraint.log_prior(point.weights, point.r)
         counts = labelled = by_label[:, :-1]
         if problem.survey.totals[-1]:
-            joint = weights * problem.class_prior
+            joint = self.weights(problem, point) * problem.class_prior
             counts = labelled + by_label[:, -1:] * normalise(joint, 1, np.zeros_like(joint))
         return State(point, float(value), statistics, counts, labelled)
 
@@ -61,7 +71,7 @@ class Problem:
     """What a trainer works on: rows, a bound kernel family, a constraint scheme and settings.
 
     `init` is a model, a kind of start, or a kernel's number for each of the survey's rows.
-    `is_monotone` and `raises_likelihood` are what the trainer at work has declared.
+    `indifference`, `is_monotone` and `raises_likelihood` are what the trainer at work has declared.
     """
 
     rows: Rows
@@ -76,6 +86,8 @@ class Problem:
     frozen: frozenset[str] = frozenset()
     max_iter: int = 1000
     tol: float = 1e-6
+    is_tol_given: bool = True
+    indifference: float = 0.0
     seed: int = 0
     objective: Objective = attrs.field(factory=Objective)
     is_monotone: bool = True

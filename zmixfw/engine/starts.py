@@ -15,7 +15,14 @@ import numpy as np
 from zmixfw.arrays import Array
 from zmixfw.compute.rows import Batch, Rows
 from zmixfw.constraints.base import even_weights, starting_r
-from zmixfw.engine.clusters import closeness, draw, first_least, masked_centres, rows_for, squared_distances
+from zmixfw.engine.clusters import (
+    closeness,
+    first_least,
+    k_means,
+    masked_centres,
+    random_rows,
+    squared_distances,
+)
 from zmixfw.engine.loop import Step, run
 from zmixfw.engine.moves import moves, with_worst_rows
 from zmixfw.engine.problem import Problem
@@ -74,15 +81,21 @@ class Starter:
             owned[j, order[loads.argmin()]] = True
         return self._nearest(self._k_means(owned))
 
+    def _random_rows(self) -> Array:
+        """The closeness (s, M) to different rows, drawn from the classes that each kernel may serve."""
+        centres = masked_centres(self.points, self.survey, self.r > 0, self.rng, random_rows)
+        return self._closeness(centres, self.r > 0)
+
+    def rows(self) -> Array:
+        return self._nearest(self._random_rows())
+
+    def spread(self) -> Array:
+        centres = masked_centres(self.points, self.survey, self.r > 0, self.rng, partial(k_means, rough=True))
+        return self._nearest(self._closeness(centres, self.r > 0))
+
     def random(self) -> Array:
         """Broad kernels about random rows."""
-        weights, centres = self.survey.weights.copy(), np.zeros((len(self.r), self.points.shape[1]))
-        for j, classes in enumerate(self.r > 0):
-            if (chances := weights * rows_for(classes, self.survey.labels)).any():
-                row = draw(chances, 1, self.rng)[0]
-                centres[j], weights[row] = self.points[row], weights[row] * 1e-9
-        resp = np.ascontiguousarray(self._closeness(centres, self.r > 0).T)
-        softmax(resp)
+        softmax(resp := np.ascontiguousarray(self._random_rows().T))
         return resp
 
     def tree(self, power: float) -> Array:
@@ -116,6 +129,8 @@ KINDS: dict[str, Callable[[Starter], Array]] = {
     "kmeans": Starter.k_means,
     "random": Starter.random,
     "peak": Starter.peak,
+    "rows": Starter.rows,
+    "spread": Starter.spread,
     "hierarchical": partial(Starter.tree, power=0.5),
     "sphered": partial(Starter.tree, power=1.0),
 }
@@ -167,11 +182,30 @@ def choose_start(problem: Problem, step: Step) -> Point:
     return best.origin if problem.constraint.defines("update_r") else best.state.point
 
 
+def large_start(problem: Problem) -> Point:
+    """For many kernels, where trials and moves cost too much: rows drawn at random, or k-means.
+
+    Random rows follow the density, and k-means finds every small cluster. Rows held out choose between them.
+    """
+    survey, r = problem.survey, starting_r(problem.constraint, problem.n_kernels, problem.classes)
+    starter = Starter(problem.kernel.embed(survey), survey, r, np.random.default_rng(problem.seed))
+    kinds = ["rows", "spread"] if problem.init == "auto" else [str(problem.init)]
+    is_tested = np.arange(len(survey.X)) % 8 == 0
+    starts = [
+        point_from(problem, (starting_resp(problem, starter, kind) * (survey.weights * ~is_tested)).T, r)
+        for kind in kinds
+    ]
+    X, labels, weights = (own[is_tested] for own in (survey.X, survey.labels, survey.weights))
+    return max(starts, key=lambda start: weights @ problem.model(start).log_density(X, labels))
+
+
 def starting_resp(problem: Problem, starter: Starter, kind: str) -> Array:
     """Responsibilities (M, s) of the named kind. A background kernel gets a share of every row."""
     r = starting_r(problem.constraint, problem.n_kernels, problem.classes)
     placed = problem.kernel.roles(len(r)) >= 0
     placed |= not (r[placed] > 0).any(axis=0).all()
+    if placed.all():
+        return KINDS[kind](attrs.evolve(starter, r=r))
     resp = np.full((len(r), len(problem.survey.X)), BACKGROUND_SHARE)
     resp[placed] = KINDS[kind](attrs.evolve(starter, r=r[placed]))
     return resp

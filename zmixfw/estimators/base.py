@@ -18,7 +18,7 @@ from zmixfw.kernels import Kernel
 from zmixfw.registry import KINDS, RUN_TIME, get_registry, register, resolve
 from zmixfw.survey import Finding
 
-USUAL_PARTS = {"kernel": "full", "constraint": "adaptive", "trainer": "squarem"}
+USUAL_PARTS = {"kernel": "full", "constraint": "adaptive", "trainer": "auto"}
 
 
 def fitted_attribute(read: str | Callable[[Any], Any], doc: str) -> Any:

@@ -25,7 +25,7 @@ class MixtureClassifier(Labelled, Generative):
         kernel: The family, as a name or a `Kernel`. Default: chosen, or "full" with `n_kernels`. Text,
             category and boolean columns of a data frame are modelled as categorical beside it.
         constraint: The sharing scheme, as a name or a `Constraint`. Default: chosen, or else "adaptive".
-        trainer: A name or a `Trainer`. Default: "squarem". If the size is chosen, and the options of training
+        trainer: A name or a `Trainer`. Default: "auto". If the size is chosen, and the options of training
             are all left alone, it trains only for as long as that helps on held-out rows.
         class_prior: P(k), as a list in the order of `classes_`, a dict, or "balanced" for equal ones.
             Default: the classes' shares.
@@ -36,7 +36,7 @@ class MixtureClassifier(Labelled, Generative):
         frozen: Parameters that keep their starting values, such as ("means", "weights"). Default: none.
         max_iter: The most iterations in one run. Default: 1000.
         tol: A run stops when the estimated remaining gain for each row is below this. 0 runs `max_iter`
-            iterations. Default: 1e-6.
+            iterations. Default: 1e-6, or sooner where many rows crawl on for gains that mean nothing.
         warm_start: Start each `fit` from the last model. Default: False.
         random_state: The seed of the starts, and of `sample`. Default: none.
         verbose: Show a progress bar. Default: 0.
@@ -78,7 +78,7 @@ class MixtureClassifier(Labelled, Generative):
         n_init: int = 8,
         frozen: Any = (),
         max_iter: int = 1000,
-        tol: float = 1e-6,
+        tol: float | None = None,
         warm_start: bool = False,
         random_state: Any = None,
         verbose: int = 0,
@@ -106,7 +106,7 @@ class MixtureClassifier(Labelled, Generative):
             self.tol,
             isinstance(self.init, str) and self.init,
         )
-        is_usual = training == (None, 8, 1000, 1e-6, "auto") and not self.frozen
+        is_usual = training == (None, 8, 1000, None, "auto") and not self.frozen
         left = Open(self.kernel is None and not self.frozen, self.constraint is None, is_usual, not stream)
         constraint = "adaptive" if self.constraint is None else self.constraint
         return self._checked_options(

@@ -26,6 +26,8 @@ from zmixfw.registry import resolve
 from zmixfw.survey import Survey
 from zmixfw.trainers import Trainer
 
+USUAL_TOL = 1e-6
+
 
 class Generative(Estimator):
     """A subclass gives its options through `options`, and may have the option `unlabeled`."""
@@ -38,7 +40,7 @@ class Generative(Estimator):
     n_init: int
     frozen: Any
     max_iter: int
-    tol: float
+    tol: float | None
     warm_start: bool
     random_state: Any
     verbose: int
@@ -69,7 +71,7 @@ class Generative(Estimator):
     ) -> Options:
         check_number("n_init", self.n_init, 1, whole=True)
         check_number("max_iter", self.max_iter, 1, whole=True)
-        check_number("tol", self.tol, 0)
+        check_number("tol", tol := USUAL_TOL if self.tol is None else self.tol, 0)
         setup.check_init(self.init)
         constraint = resolve(Constraint, constraint)
         if n_kernels is None:
@@ -79,7 +81,7 @@ class Generative(Estimator):
         return Options(
             kernel=resolve(Kernel, "full" if kernel is None else kernel),
             constraint=constraint,
-            trainer=resolve(Trainer, "squarem" if self.trainer is None else self.trainer),
+            trainer=resolve(Trainer, "auto" if self.trainer is None else self.trainer),
             n_kernels=n_kernels and int(n_kernels),
             choose=choose,
             class_prior=class_prior,
@@ -87,7 +89,8 @@ class Generative(Estimator):
             n_init=self.n_init,
             frozen=self.frozen,
             max_iter=self.max_iter,
-            tol=self.tol,
+            tol=tol,
+            is_tol_given=self.tol is not None,
             seed=int(check_random_state(self.random_state).randint(2**31)),
         )
 

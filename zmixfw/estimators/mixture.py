@@ -63,7 +63,7 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         n_init: int = 4,
         frozen: Any = (),
         max_iter: int = 1000,
-        tol: float = 1e-6,
+        tol: float | None = None,
         warm_start: bool = False,
         random_state: Any = None,
         verbose: int = 0,

@@ -106,6 +106,9 @@ class OrdinaryRows:
         assert total is not None
         return total
 
+    def joined(self) -> Rows:
+        return OrdinaryRows(self.rows.joined(), self.judge)
+
 
 def _on_ordinary(judge: Judge, function: Callable[[Batch], T], batch: Batch) -> T | None:
     if not (kept := ~judge.is_strange(batch)).any():

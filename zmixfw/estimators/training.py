@@ -41,6 +41,7 @@ class Options:
     frozen: Any
     max_iter: int
     tol: float
+    is_tol_given: bool
     seed: int
     journal: Journal | None = None
     report: Callable[[], object] = silence
@@ -77,6 +78,7 @@ def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
         frozen=setup.frozen_names(options.frozen, kernel),
         max_iter=options.max_iter,
         tol=options.tol,
+        is_tol_given=options.is_tol_given,
         seed=options.seed,
         journal=options.journal,
     )

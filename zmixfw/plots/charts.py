@@ -37,7 +37,11 @@ def plot_choice(estimator: Any, *, ax: Axes | None = None) -> Axes:
     ranked = list(dict.fromkeys(names[scores.argsort(kind="stable")].tolist()))
     for place, name in enumerate(ranked):
         own = np.flatnonzero(names == name)[counts[names == name].argsort()]
-        style = {"color": f"C{place}", "label": label(name, 60)} if place < NAMED_LINES else {"color": "0.8", "zorder": 1}
+        style = (
+            {"color": f"C{place}", "label": label(name, 60)}
+            if place < NAMED_LINES
+            else {"color": "0.8", "zorder": 1}
+        )
         ax.plot(counts[own], scores[own], marker=".", linewidth=1, **style)
     best = scores.argmin()
     ax.plot(counts[best], scores[best], "ko", markersize=12, fillstyle="none")
@@ -51,7 +55,11 @@ def plot_choice(estimator: Any, *, ax: Axes | None = None) -> Axes:
         ax.set_ylim(scores[best] - 0.08 * span, scores[best] + 1.1 * span)
     ax.legend(fontsize="x-small")
     words = measure.upper() if is_clustering else "held-out Brier score"
-    ax.set(xlabel="clusters" if is_clustering else "kernels", ylabel=f"{words} (lower is better)", title="The choice")
+    ax.set(
+        xlabel="clusters" if is_clustering else "kernels",
+        ylabel=f"{words} (lower is better)",
+        title="The choice",
+    )
     return ax
 
 

@@ -26,6 +26,8 @@ class Trainer(Part):
             then ends when the objective levels off.
         raises_likelihood: Set it to False if the steps aim at something other than `assign`'s terms plus the
             log priors. A subclass of `Objective` says that by itself.
+        indifference: Unless the user gives `tol`, a run on many rows also ends when its last third gains less
+            than this many nats for each parameter. Leave it at 0 if the steps can be slow and still matter.
 
     Example:
         >>> class TwoSteps(Trainer):
@@ -36,6 +38,7 @@ class Trainer(Part):
     kind: ClassVar[str] = "trainer"
     is_monotone = True
     raises_likelihood = True
+    indifference = 0.0
 
     def assign(self, log_joint: Array) -> Array:
         """Overwrite log(r π p), (m, n), with responsibilities. Return each row's term of the objective."""
@@ -43,7 +46,7 @@ class Trainer(Part):
 
     def objective(self) -> Objective:
         """What this trainer's runs climb. Default: the terms that `assign` returns, plus the log priors."""
-        return Objective(self.assign)
+        return Objective(softmax if type(self).assign is Trainer.assign else self.assign)
 
     def step(self, problem: Problem, state: State) -> State:
         """One iteration. Default: an M-step, then an E-step."""
@@ -56,6 +59,7 @@ class Trainer(Part):
         """The problem with this trainer's objective, and with what it declares."""
         return problem.replace(
             objective=self.objective(),
+            indifference=self.indifference,
             is_monotone=problem.is_monotone and self.is_monotone,
             raises_likelihood=problem.raises_likelihood and self.raises_likelihood,
         )
@@ -67,8 +71,13 @@ class Trainer(Part):
     def fit(self, problem: Problem, start: Point | None = None) -> Fit:
         """Run to convergence under the problem's scheme, and then under each successor that it names."""
         self.check(problem := self.prepared(problem))
-        runs = [run(problem, self.step, start or self.start(problem))]
-        if start is None and isinstance(problem.init, str):
+        return self.fit_from(problem, start or self.start(problem), is_own_start=start is None)
+
+    def fit_from(self, problem: Problem, start: Point, is_own_start: bool) -> Fit:
+        """The runs of `fit`. Kernels are numbered by the usual rule unless the user gave the start."""
+        problem = self.prepared(problem)
+        runs = [run(problem, self.step, start)]
+        if is_own_start and isinstance(problem.init, str):
             runs[0] = attrs.evolve(runs[0], state=numbered(problem, runs[0].state))
         learned_r = runs[0].state.point.r
         while successor := _successor(problem, runs[-1].state):

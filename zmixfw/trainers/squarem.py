@@ -24,6 +24,8 @@ class Squarem(Trainer):
         True
     """
 
+    indifference = 0.01
+
     def step(self, problem: Problem, state: State) -> State:
         first = super().step(problem, state)
         if (

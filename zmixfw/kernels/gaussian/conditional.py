@@ -6,13 +6,16 @@ many cells are handled in one call.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, slices
+from zmixfw.compute.compiled import loops_for
 from zmixfw.kernels.gaussian.moments import LOG_2PI
 
 BATCH_VALUES = 2**17
+UNFELT = 1e-13  # of a row's largest responsibility
 
 
 class Conditional:
@@ -24,17 +27,22 @@ class Conditional:
         spared: (m, n), the part of tr(P D) that falls away with the missing cells: tr(C (P D P)[m, m]).
     """
 
-    def __init__(
-        self, X: Array, means: Array, precisions: Array, whiteners: Array, rounding: Array | None = None
-    ) -> None:
-        self.precisions, self.whiteners, self.rounding = precisions, whiteners, rounding
+    def __init__(self, X: Array, means: Array, precisions: Array, rounding: Array | None = None) -> None:
+        self.precisions, self.rounding = precisions, rounding
         self.blurs = None if rounding is None else precisions * rounding @ precisions
         (m, d), n, gaps = means.shape, len(X), np.isnan(X.T)
-        self.deviations = np.ascontiguousarray(X.T - means[:, :, None])
-        np.copyto(self.deviations, 0, where=gaps)
-        self.log_peak, self.spared = np.zeros((2, m, n))
-        self.groups = list(_groups(gaps, m))
-        pulls = precisions @ self.deviations
+        self.deviations = np.subtract(np.where(gaps, 0, X.T), means[:, :, None], out=np.empty((m, d, n)))
+        self.deviations *= np.ascontiguousarray(~gaps, dtype=float)
+        self.log_peak, self.spared = found = np.zeros((2, m, n))
+        self.pulls = pulls = precisions @ self.deviations
+        sizes = gaps.sum(axis=0)
+        self.loops: Any = None if _are_alike(gaps) else loops_for(m * int(sizes @ sizes) // 4, "gap_loops")
+        self.groups = [] if self.loops else list(_groups(gaps, m))
+        self.by_size = list(_by_size(gaps, sizes)) if self.loops else []
+        for rows, columns in self.by_size:
+            self.loops.condition(*self._matrices(), rows, columns, pulls, self.deviations, found)
+        if self.loops:
+            self.log_peak = (self.log_peak - sizes * LOG_2PI) / 2
         for rows, patterns, own in self.groups:
             places, cells = _places(patterns, d), (slice(None), patterns.take(own, axis=1), rows)
             covariances, log_volumes = _invert(_blocks(precisions, places))
@@ -46,16 +54,27 @@ class Conditional:
                     "ijmp,ijmp->mp", covariances, _blocks(self.blurs, places)
                 ).take(own, 1)
 
+    def _matrices(self) -> tuple[Array, Array]:
+        return np.ascontiguousarray(self.precisions), np.empty(
+            (0, 0, 0)
+        ) if self.blurs is None else self.blurs
+
     def distances(self) -> Array:
         """Squared Mahalanobis distances (m, n) of the observed cells."""
-        white = self.whiteners @ self.deviations
-        distances: Array = np.einsum("mdn,mdn->mn", white, white)
+        distances: Array = np.einsum("mdn,mdn->mn", self.deviations, self.pulls)
+        distances = np.where(distances < np.inf, distances.clip(0), np.inf)  # an overflow may give NaN
         return distances
 
     def moments(self, weights: Array, resp: Array) -> Arrays:
         """Rounding is counted as it differs from the D that a complete row adds."""
-        weighted, d = self.deviations * weights[:, None], self.deviations.shape[1]
-        second, carried = weighted @ self.deviations.mT, np.zeros_like(self.precisions)
+        (m, d, _), carried = self.deviations.shape, np.zeros_like(self.precisions)
+        first, second = np.empty((m, d)), np.empty((m, d, d))
+        is_felt = resp > UNFELT * resp.max(axis=0)
+        for j, own in enumerate(is_felt):
+            rows = np.flatnonzero(own)
+            roots = np.sqrt(weights[j].take(rows))
+            scaled = self.deviations[j].take(rows, axis=1) * roots
+            first[j], second[j] = scaled @ roots, scaled @ scaled.T
 
         def scatter(values: Array, places: Array) -> Array:
             return np.bincount(places.ravel(), values.ravel(), second.size).reshape(second.shape)
@@ -77,13 +96,36 @@ class Conditional:
                 terms += (left @ middle @ right).T
                 carried += scatter(scaled, places)
             second += scatter(terms, places)
+        lower = np.zeros((2, *second.shape))
+        for rows, columns in self.by_size:
+            kernels, places = map(np.ascontiguousarray, np.nonzero(is_felt.take(rows, axis=1)))
+            shares = resp[kernels, rows[places]], weights[kernels, rows[places]]
+            self.loops.add_covariances(*self._matrices(), columns, places, kernels, *shares, lower)
+        if self.by_size:
+            second, carried = np.array([second, carried]) + lower + np.tril(lower, -1).mT
         if self.rounding is not None:
             second -= 2 * carried @ self.precisions * self.rounding
         return {
             "count": weights.sum(axis=1),
-            "first": weighted.sum(axis=2),
+            "first": first,
             "second": (second + second.mT) / 2,
         }
+
+
+def _are_alike(gaps: Array) -> bool:
+    """Whether rows have many gaps in few patterns, so that sharing their work beats compiled loops."""
+    some = np.packbits(gaps[:, :128], axis=0).T
+    return bool(gaps[:, :128].sum() > 8 * len(some) > 64 * len({row.tobytes() for row in some}))
+
+
+def _by_size(gaps: Array, sizes: Array) -> Iterator[tuple[Array, Array]]:
+    """For each number of gaps k: the rows (b,) that have so many, and their columns (b, k)."""
+    order, counts = sizes.astype(np.int16).argsort(kind="stable"), np.bincount(sizes)
+    columns, first, place = np.flatnonzero(gaps.T[order]) % len(gaps), 0, 0
+    for size, count in enumerate(counts.tolist()):
+        if size and count:
+            yield order[first : first + count], columns[place : place + size * count].reshape(count, size)
+        first, place = first + count, place + size * count
 
 
 def _groups(gaps: Array, n_kernels: int) -> Iterator[tuple[Array, Array, Array]]:

@@ -36,9 +36,6 @@ class DiagonalPass(GaussianPass):
     def log_prior(self) -> Array:
         return self.prior_share * self.kernel.variance_prior(self.variances)
 
-    def _may_expand(self, kernels: Index) -> bool:
-        return bool(self.accurate[kernels].all())
-
     def _expand(self, X: Array) -> Array:
         n, d = X.shape
         terms = np.empty((2 * d + 1, n))
@@ -77,7 +74,24 @@ class DiagonalPass(GaussianPass):
         return Evaluation(log_peak - distances / 2, log_peak, moments)
 
     def _incomplete(self, X: Array, kernels: Index) -> Evaluation:
-        return self._centred(X, kernels)
+        if not self.accurate[kernels].all():
+            return self._centred(X, kernels)
+        # The same expansion, with a term for each observed cell in place of the constant one.
+        (n, d), offsets, variances = X.shape, self.means[kernels] - self.centre, self.variances[kernels]
+        terms = np.empty((3 * d, n))
+        np.equal(X.T, X.T, out=terms[:d])
+        terms[d : 2 * d] = np.fmax(X.T - self.centre[:, None], -1e300) * terms[:d]
+        np.square(terms[d : 2 * d], out=terms[2 * d :])
+        constants = self.log_peaks[kernels] - (offsets**2 + self.noise) / variances / 2
+
+        def moments(weights: Array, resp: Array) -> Arrays:
+            seen, first, second = np.split(weights @ terms.T, 3, axis=1)
+            count, about = weights.sum(axis=1), first - seen * offsets
+            second = second - offsets * (first + about) + (variances - self.noise) * (count[:, None] - seen)
+            return {"count": count, "first": about, "second": second}
+
+        log_density = np.hstack([constants, self.coefficients[kernels, 1:]]) @ terms
+        return Evaluation(log_density, self.log_peak[kernels, None], moments)
 
     def conditional_variances(self) -> Array:
         return self.variances

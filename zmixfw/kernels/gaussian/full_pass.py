@@ -67,10 +67,8 @@ class FullPass(GaussianPass):
         log_ratios = -2 * self.log_peak - d * LOG_2PI - np.log(scale.diagonal()).sum()
         return self.prior_share * self.kernel.spread_prior(traces, log_ratios, d)
 
-    def _may_expand(self, kernels: Index) -> bool:
-        accurate = self.accurate[kernels]
-        # The expansion's d²/2 products must be repaid by enough kernels.
-        return len(self.centre) <= min(20 + 3 * len(accurate), MAX_EXPANDED_FEATURES) and bool(accurate.all())
+    def _may_expand(self, n_kernels: int) -> bool:
+        return len(self.centre) <= min(20 + 3 * n_kernels, MAX_EXPANDED_FEATURES)
 
     def _expand(self, X: Array) -> Array:
         n, d = X.shape
@@ -133,9 +131,7 @@ class FullPass(GaussianPass):
         return Evaluation(log_peak - self.blur[kernels, None] / 2 - distances / 2, log_peak, moments)
 
     def _condition(self, X: Array, kernels: Index) -> Conditional:
-        return Conditional(
-            X, self.means[kernels], self.precisions[kernels], self.whiteners[kernels], self.rounding
-        )
+        return Conditional(X, self.means[kernels], self.precisions[kernels], self.rounding)
 
     def _incomplete(self, X: Array, kernels: Index) -> Evaluation:
         conditional = self._condition(X, kernels)

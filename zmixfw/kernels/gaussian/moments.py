@@ -15,10 +15,13 @@ import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, add
 from zmixfw.compute.compiled import loops_for
-from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.evaluator import Block, Evaluator, Summarise
+from zmixfw.softmax import NEGLIGIBLE, softmax
 
 LOG_2PI = float(np.log(2 * np.pi))
-MAX_CANCELLATION = 1e6  # keeps the error of a log-density below about 1e-10
+MAX_CANCELLATION = 2e7  # keeps the error of a log-density below about 1e-8
+MAX_FUSED_TERMS = 160
+TILE_VALUES = 2**14
 CACHE_VALUES = 2**16
 BLOCK_VALUES = 2**19  # smaller blocks would fit a faster cache, but threads would queue for the interpreter
 
@@ -50,9 +53,11 @@ class GaussianPass(Evaluator):
     centre: Array
     log_peak: Array
     coefficients: Array
+    accurate: Array
 
-    def _may_expand(self, kernels: Index) -> bool:
-        raise NotImplementedError
+    def _may_expand(self, n_kernels: int) -> bool:
+        """Whether so many kernels repay the expansion."""
+        return True
 
     def _expand(self, X: Array) -> Array:
         """The terms (1, x, products) of X less the centre, (terms, n)."""
@@ -84,6 +89,26 @@ class GaussianPass(Evaluator):
         log_density, _, moments = self.evaluate(X, kernels)
         return log_density, lambda resp: moments(resp, resp)
 
+    def sums(self, block: Block, weights: Array | None, firsts: list[int]) -> tuple[float, Array, Arrays]:
+        """With few terms, the whole step is one compiled loop."""
+        X, kernels, log_mix, assign = block
+        is_plain = assign is softmax and log_mix.shape[1] == 1 and self.accurate[kernels].all()
+        is_small = self._may_expand(len(log_mix)) and self.coefficients.shape[1] <= MAX_FUSED_TERMS
+        if (
+            is_plain
+            and is_small
+            and not np.isnan(X[:32]).any()
+            and (loops := loops_for(len(X) * len(log_mix)))
+        ):
+            coefficients = np.array(self.coefficients[kernels])
+            coefficients[:, 0] += log_mix[:, 0].clip(-1e300)
+            tile = 16 * min(max(TILE_VALUES // 16 // sum(coefficients.shape), 4), 32) + 8
+            own = np.empty(0) if weights is None else np.array(weights)
+            total, sums = loops.block_step(X.T, self.centre, coefficients, own, NEGLIGIBLE, tile)
+            if np.isfinite(total):  # a missing cell needs another route
+                return total, sums[:, :1], {"expanded": sums}
+        return super().sums(block, weights, firsts)
+
     def evaluate(self, X: Array, kernels: Index) -> Evaluation:
         if not np.isnan(X.min()):
             return self._complete(X, kernels)
@@ -108,14 +133,37 @@ class GaussianPass(Evaluator):
         return Evaluation(log_density, log_peak, moments)
 
     def _complete(self, X: Array, kernels: Index) -> Evaluation:
-        if not self._may_expand(kernels):
+        accurate = self.accurate[kernels]
+        if not (count := int(np.count_nonzero(accurate))) or not self._may_expand(count):
             return self._centred(X, kernels)
+        if count < len(accurate):
+            return self._by_both_routes(X, np.arange(len(self.means))[kernels], accurate)
         terms = self._expand(X)
         return Evaluation(
             self.coefficients[kernels] @ terms,
             self.log_peak[kernels, None],
             lambda weights, _: {"expanded": _weighted_sums(weights, terms)},
         )
+
+    def _by_both_routes(self, X: Array, kernels: Array, accurate: Array) -> Evaluation:
+        """One tight kernel must not slow the others."""
+        routes = (
+            (accurate, self._complete(X, kernels[accurate])),
+            (~accurate, self._centred(X, kernels[~accurate])),
+        )
+        log_density = np.empty((len(kernels), len(X)))
+        for own, evaluation in routes:
+            log_density[own] = evaluation.log_density
+
+        def moments(weights: Array, resp: Array) -> Arrays:
+            sums = {}
+            for own, evaluation in routes:
+                for name, values in evaluation.moments(weights[own], resp[own]).items():
+                    sums[name] = np.zeros((len(kernels), *values.shape[1:]))
+                    sums[name][own] = values
+            return sums
+
+        return Evaluation(log_density, self.log_peak[kernels, None], moments)
 
     def finish(self, sums: Arrays) -> Arrays:
         sums, d = dict(sums), len(self.centre)

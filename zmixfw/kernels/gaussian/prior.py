@@ -19,6 +19,7 @@ from zmixfw.survey import Survey
 
 COLLAPSED = 1e-12  # a variance this far below the data's scale is rounding error
 SINGULAR = 1e-5
+MANY_ROWS = 20_000
 SIZE_ROWS = 2.0  # κ
 TOLL = 3.0  # nats for each pseudo-row and column
 # An even spread over one step has a variance of 1/12. With 1/10, no 0/1 column repays splitting a kernel.
@@ -30,9 +31,8 @@ class ScaledKernel(Kernel):
 
     Args:
         prior_strength: The number of pseudo-rows in each kernel. Default: d²/16, but at most d for a
-            covariance matrix and at most 1 for variances. Full covariances that cluster n rows get at most
-            the larger of 2 and 2d²/n. 0 is plain maximum likelihood: no prior, no allowance for rounding, and
-            no cell set aside.
+            covariance matrix and at most 1 for variances. A clustering of many rows takes fewer. 0 is plain
+            maximum likelihood: no prior, no allowance for rounding, and no cell set aside.
         prior_scale: The pseudo-rows' covariance (d, d), or variances (d,). Default: the typical covariance
             within rough clusters of the training rows, which each kernel scales to its own size.
         prior_sphericity: From 0 (default) to 1: how far that default is blended with a sphere in
@@ -130,7 +130,9 @@ class ScaledKernel(Kernel):
         )
 
     def _usual_strength(self, d: int, survey: Survey) -> float:
-        return min(d * d / 16, d if self.has_matrix else 1)
+        # Many rows steady a clustering's variances by themselves, and the toll would only blunt narrow ones.
+        share = np.clip(MANY_ROWS / survey.totals.sum(), 0.1, 1) if len(survey.totals) == 2 else 1
+        return float(min(d * d / 16, d if self.has_matrix else share))
 
     def _given_steps(self, d: int) -> Array:
         steps = np.array(self.steps, dtype=float)
