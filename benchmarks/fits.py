@@ -5,7 +5,9 @@ from functools import partial
 from unittest import mock
 
 import numpy as np
-from sklearn.datasets import load_iris
+from sklearn.cluster import KMeans
+from sklearn.datasets import load_iris, load_sample_images
+from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.mixture import GaussianMixture
 
 from benchmarks.common import (
@@ -114,6 +116,47 @@ def prediction(_):
     print_row("1,000,000 × 16, 3 classes of 4 kernels", times[0], times[1], times[1] / times[0])
 
 
+def one_row(_):
+    X = blobs(2000, 8, 4)[0]
+    both = Mixture(4, random_state=0).fit(X), GaussianMixture(4, random_state=0).fit(X)
+    calls = {i: lambda own=own: [own.predict_proba(X[:1]) for _ in range(1000)] for i, own in enumerate(both)}
+    own, peer = timed(calls, 5).values()
+    print_header("predict_proba", "µs", "GaussianMixture", "Lead")
+    print_row("One row", 1e3 * own, 1e3 * peer, peer / own)
+
+
+def many_kernels(_):
+    """Grey patches of 6 × 6 from scikit-learn's two sample images."""
+    rng, greys = np.random.default_rng(0), (image.mean(axis=2) for image in load_sample_images().images)
+    X = np.vstack([extract_patches_2d(grey, (6, 6), max_patches=110_000, random_state=0) for grey in greys])
+    X, rest = np.split(rng.permutation(X).reshape(-1, 36) + rng.random((len(X), 36)), [200_000])
+    mixture = Mixture(1000, kernel="diagonal", random_state=0)
+    yardstick = KMeans(1000, init="random", n_init=1, max_iter=30, tol=0)
+    own, peer = timed({0: partial(mixture.fit, X), 1: partial(yardstick.fit, X)}, 2).values()
+    options = {"kernel": "diagonal", "trainer": "truncated", "max_iter": 6, "tol": 0, "random_state": 0}
+    few, many = (iteration_seconds(partial(Mixture(count, **options).fit, X)) for count in (100, 1000))
+    print_header(
+        "200,000 patches",
+        "Seconds",
+        "k-means",
+        "Held-out log-likelihood",
+        "An iteration, against 100 kernels",
+    )
+    print_row("1,000 diagonal kernels", own, peer, mixture.score(rest), many / few)
+
+
+def gaps(_):
+    print_header("Form, rows, d, M", "ms an iteration", "With 25% of cells missing", "Ratio")
+    for form, d in (("full", 4), ("full", 10), ("full", 20), ("full", 40), ("diagonal", 20)):
+        X = blobs(20_000, d, 8)[0]
+        fit = Mixture(kernel=form, trainer="em", init=ours(form, X, 8, 2)().model_, max_iter=5, tol=0).fit
+        tables = X, np.where(np.random.default_rng(0).random(X.shape) < 0.25, np.nan, X)
+        times = interleaved(
+            {i: partial(iteration_seconds, partial(fit, own)) for i, own in enumerate(tables)}
+        )
+        print_row(f"{form}, 20000, {d}, 8", 1e3 * times[0], 1e3 * times[1], times[1] / times[0])
+
+
 def iris(_):
     X, y = load_iris(return_X_y=True)
     estimators = [GaussianMixture(), Mixture(), MixtureClassifier(), GaussianMixture(3), Mixture(3)]
@@ -151,7 +194,10 @@ def growth(_):
         print_row(n_rows, count, time, time / first, *extra)
 
 
-PARTS = {part.__name__: part for part in (skipping, passes, default_fit, prediction, iris, growth)}
+PARTS = {
+    part.__name__: part
+    for part in (skipping, passes, default_fit, prediction, one_row, many_kernels, gaps, iris, growth)
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

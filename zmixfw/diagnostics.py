@@ -13,20 +13,21 @@ from zmixfw.compute.threads import hold_blas
 from zmixfw.constraints import Shared
 from zmixfw.data.opening import open_source
 from zmixfw.domains import Chart
-from zmixfw.engine import Point, Problem
+from zmixfw.engine import Problem, State
 from zmixfw.engine.compromise import find_compromises
 from zmixfw.estimators.fitted import Fitted
 from zmixfw.estimators.training import continuation
-from zmixfw.kernels.ascent import derivatives
+from zmixfw.kernels.ascent import STEP
 
 NOTABLE_SHARE = 0.01
+MAX_COORDINATES = 8
 
 
 class Residuals(NamedTuple):
     """How far a point is from stationary. Both are 0 at a stationary point.
 
     Attributes:
-        kernels: The objective's steepest slope for each row, in any kernel's free coordinate.
+        kernels: The objective's steepest slope for each row, in any kernel's free coordinates.
         weights: The largest change that an update would make to a weight.
     """
 
@@ -70,8 +71,9 @@ class Diagnosis:
 def diagnose(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Diagnosis:
     """Examine a fitted estimator on its training data.
 
-    Slopes come from finite differences of the density, so they do not trust the family's own update. That
-    takes four passes for each parameter of one kernel. For an average of models, residuals are the largest.
+    Slopes come from finite differences of the density, so they do not trust the family's own update. With
+    more than 8 parameters a kernel, they are taken towards that update and in a random direction, and not in
+    every coordinate. For an average of models, residuals are the largest.
 
     Example:
         >>> from zmixfw import MixtureClassifier
@@ -94,10 +96,14 @@ def diagnose(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -
         for problem, point in (
             (continuation(fitted, own, survey), own.state.point) for own in fitted.members
         ):
-            own.append(_residuals(problem, point))
-            unmasked = attrs.evolve(point, r=np.ones_like(point.r))
-            shared.append(_residuals(problem.replace(constraint=Shared()), unmasked))
-            verdicts.append(find_compromises(problem, problem.expect(point)))
+            state = problem.expect(point)
+            own.append(_residuals(problem, state))
+            if np.isin(point.r, (0, 1)).all() and not problem.constraint.defines("log_prior", "update"):
+                shared.append(own[-1])  # masked weights are 0, so the two E-steps are the same
+            else:
+                free = problem.replace(constraint=Shared())
+                shared.append(_residuals(free, free.expect(attrs.evolve(point, r=np.ones_like(point.r)))))
+            verdicts.append(find_compromises(problem, state))
     columns = (
         np.hstack([getattr(v, name) for v in verdicts]) for name in ("types", "statistic", "dof", "p_value")
     )
@@ -113,12 +119,24 @@ def _fitted(estimator: Any) -> Fitted:
     return fitted
 
 
-def _residuals(problem: Problem, point: Point) -> Residuals:
+def _residuals(problem: Problem, state: State) -> Residuals:
+    point, updated = state.point, problem.maximise(state)
     chart = Chart(problem.free_domains, point.params)
-    slopes = derivatives(lambda params: problem.gain(point, params) + problem.kernel.log_prior(params), chart)
-    slopes[chart.tied] = slopes[chart.tied].sum(axis=1, keepdims=True)
-    change = problem.maximise(problem.expect(point)).weights - point.weights
-    return Residuals(abs(slopes).max(initial=0) / problem.survey.totals.sum(), abs(change).max())
+    if (width := len(chart.tied)) <= MAX_COORDINATES:
+        directions = [np.tile(own, (len(point.r), 1)) for own in np.eye(width)]
+    else:
+        random = np.tile(np.random.default_rng(0).normal(size=width), (len(point.r), 1))
+        directions = [chart.to_free(updated.params) - chart.origin + 1e-12 * random, random]
+    steepest = 0.0
+    for direction in directions:
+        is_joint, lengths = direction[:, chart.tied].any(), np.linalg.norm(direction, axis=1, keepdims=True)
+        up, down = (
+            chart.from_free(chart.origin + own * direction / (lengths.max() if is_joint else lengths))
+            for own in (STEP, -STEP)
+        )
+        gains = problem.gain(point, up, down) + problem.kernel.log_prior(up) - problem.kernel.log_prior(down)
+        steepest = max(steepest, abs(gains.sum() if is_joint else gains).max() / (2 * STEP))
+    return Residuals(steepest / problem.survey.totals.sum(), abs(updated.weights - point.weights).max())
 
 
 def _sharing(estimator: Any) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The fitted model: kernels, their weights in each class, and the class prior."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from types import MappingProxyType
@@ -104,11 +105,11 @@ class MixtureModel:
     def n_classes(self) -> int:
         return len(self.class_prior)
 
-    @property
+    @cached_property
     def class_given_kernel(self) -> Array:
         """P(k | j), (M, K). The row of an empty kernel is 0."""
         joint = self.weights * self.class_prior
-        return normalise(joint, 1, np.zeros_like(joint))
+        return _constant(normalise(joint, 1, np.zeros_like(joint)))
 
     @classmethod
     def average(cls, models: Sequence["MixtureModel"]) -> "MixtureModel":
@@ -214,28 +215,35 @@ class MixtureModel:
     def _evaluator(self) -> Evaluator:
         return evaluator_for(self.kernel, self.params)
 
+    @cached_property
+    def _mix(self) -> tuple[Array, Array, Array]:
+        """The weights (M, K + 1) for each label and for none, their logs, and the labels' log priors."""
+        mix = np.column_stack([self.weights, self.weights @ self.class_prior])
+        return mix, log(mix), log(np.append(self.class_prior, 1))
+
     def _map_blocks(self, X: Any, function: Callable[[slice, Array], Array]) -> Array:
         X = np.asarray(X)
         if X.ndim != 2 or not len(X):
             raise ValueError(f"X must have shape (rows, features), with at least one row; got {X.shape}.")
-        blocks = slices(0, len(X), self._evaluator.block_rows)
         with np.errstate(all="ignore"):
-            return np.concatenate([function(rows, np.asfortranarray(X[rows], float)) for rows in blocks])
+            if len(X) <= (size := self._evaluator.block_rows):
+                return np.ascontiguousarray(function(slice(None), np.asfortranarray(X, float)))
+            return np.concatenate(
+                [function(rows, np.asfortranarray(X[rows], float)) for rows in slices(0, len(X), size)]
+            )
 
     def _by_block(self, X: Any, labels: Array | None, read: Callable[[Array, Array, Array], Array]) -> Array:
         """Stack `read(responsibilities, log densities, rows)` over blocks of X."""
-        mix = np.column_stack([self.weights, self.weights @ self.class_prior])
-        log_mix, log_prior = log(mix), log(np.append(self.class_prior, 1))
-
-        assign = partial(softmax, floor=UNDERFLOW)
+        (mix, log_mix, log_prior), assign = self._mix, partial(softmax, floor=UNDERFLOW)
 
         def evaluate(rows: slice, block: Array) -> Array:
-            columns = np.array([-1]) if labels is None else labels[rows]
+            columns = slice(-1, None) if labels is None else labels[rows]
             resp, log_density, _ = self._evaluator.posterior(
                 Block(block, slice(None), log_mix[:, columns], assign)
             )
             # A row that no kernel can produce, or that overflows, says nothing about its kernel.
-            if (lost := ~np.isfinite(log_density)).any():
+            if not math.isfinite(log_density.sum()):
+                lost = ~np.isfinite(log_density)
                 np.copyto(resp, mix[:, columns], where=lost)
                 log_density[lost] = -np.inf
             return read(resp, log_density + log_prior[columns], block)

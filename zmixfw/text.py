@@ -9,8 +9,10 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 def printable(value: object) -> str:
     """One line with no control characters, which could move the cursor or reverse the text."""
+    if (text := str(value)).isprintable():
+        return text
     hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
-    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in hidden else char for char in str(value))
+    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in hidden else char for char in text)
 
 
 def spreadsheet_text(value: object) -> str:

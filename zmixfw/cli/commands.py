@@ -9,13 +9,13 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import confusion_matrix
 from sklearn.model_selection import StratifiedKFold
-from tqdm import tqdm
 
 from zmixfw import MixtureClassifierCV, MixtureModel, list_parts, load, save
 from zmixfw.cli import output
 from zmixfw.cli.options import Recipe
 from zmixfw.cli.recipes import make_estimator, make_part
 from zmixfw.diagnostics import sharing_summary
+from zmixfw.estimators.progress import progress_bar
 from zmixfw.registry import get_registry
 from zmixfw.saving.files import replacing
 from zmixfw.tables.features import Features
@@ -61,7 +61,7 @@ def fit(path: Path, out: Path, layout: Layout, roles: Roles, recipe: Recipe, as_
     estimator, features, memory = _training_set(path, layout, roles, recipe)
     used = output.report(features)
     output.note("Fitting…")
-    estimator.set_params(verbose=int(sys.stderr.isatty())).fit(features.X, features.y).set_params(verbose=0)
+    estimator.set_params(verbose="slow").fit(features.X, features.y).set_params(verbose=0)
     output.report_findings(estimator.findings_)
     if hasattr(estimator, "choice_"):
         output.note(f"Chose {estimator.choice_}.")
@@ -127,7 +127,7 @@ def evaluate(
     def cross_validate(name: str, candidate: Any) -> tuple[Any, dict[str, Any]]:
         output.note(f"Cross-validating {name}…")
         predicted = np.empty(len(known), dtype=object)
-        for test in tqdm(tests, unit=" folds", leave=False, disable=None):
+        for test in progress_bar("Folds", "slow", tests):
             train = np.setdiff1d(np.arange(len(y)), known[test])
             seen = X.columns[X.iloc[train].notna().any()]
             predicted[test] = (

@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len
 
 from zmixfw.survey import Finding
 from zmixfw.tables.features import Features
@@ -48,13 +46,14 @@ def as_csv(header: Sequence[Any], rows: Iterable[Sequence[Any]], for_terminal: b
 
 
 def print_table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
-    rows, table = list(rows), Table(box=None, pad_edge=False)
+    rows, columns = list(rows), []
     for place, title in enumerate(header):
         is_text = any(isinstance(row[place], str) and not row[place][:1].isdigit() for row in rows)
-        table.add_column(Text(printable(title)), justify="left" if is_text else "right")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=100_000).print(table)  # a narrow terminal must wrap figures, never cut them
+        cells = [printable(cell) for cell in (title, *(row[place] for row in rows))]
+        width = max(widths := [cell_len(cell) for cell in cells])
+        pads = (" " * (width - own) for own in widths)
+        columns.append([cell + pad if is_text else pad + cell for cell, pad in zip(cells, pads, strict=True)])
+    print("\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)))
 
 
 def report_findings(findings: Mapping[Any, Finding]) -> None:

@@ -44,6 +44,9 @@ def find_compromises(problem: Problem, state: State) -> Verdicts:
     size = problem.kernel.n_parameters(take(point.params, slice(1)), frozen)
     tested = state.labelled_counts >= MIN_ROWS + np.sqrt(2 * size)
     tested &= tested.sum(axis=1, keepdims=True) > 1
+    if not tested.any():
+        none = np.zeros(n_kernels, dtype=int)
+        return Verdicts(none + 1, none * 1.0, none, none + 1.0, tested, take(point.params, slice(0)))
     # A copy of a kernel for each class leaves the responsibilities as they were, and parts its statistics.
     kernels, classes = np.nonzero(tested)
     origins = np.append(np.arange(n_kernels), kernels)

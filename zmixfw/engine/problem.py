@@ -199,9 +199,12 @@ class Problem:
             [np.isfinite(own).reshape(len(own), -1).all(axis=1) for own in new.values()]
         )
 
-    def gain(self, point: Point, params: Arrays) -> Array:
-        """How far each kernel's term of Q, without priors, rises from `point` to `params`. Costs one pass."""
-        evaluator = _Gain(evaluator_for(self.kernel, point.params), evaluator_for(self.kernel, params))
+    def gain(self, point: Point, params: Arrays, base: Arrays | None = None) -> Array:
+        """How far each kernel's term of Q, without priors, rises from `base` to `params`. Costs one pass.
+
+        The responsibilities are those at `point`, which is the default `base` too.
+        """
+        evaluator = _Gain(*(evaluator_for(self.kernel, own) for own in (point.params, params, base) if own))
         return expect(self.rows, evaluator, self.mix(point), self.objective.assign).statistics["gain"]
 
     def _search(self, point: Point, target: Arrays, step_size: float) -> Arrays:
@@ -227,10 +230,10 @@ class Problem:
 
 
 class _Gain(Evaluator):
-    def __init__(self, old: Evaluator, new: Evaluator) -> None:
-        self.old, self.new, self.block_rows = old, new, old.block_rows
+    def __init__(self, old: Evaluator, new: Evaluator, base: Evaluator | None = None) -> None:
+        self.old, self.new, self.base, self.block_rows = old, new, base, old.block_rows
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
         densities = self.old(X, kernels)[0]
-        change = self.new(X, kernels)[0] - densities
+        change = self.new(X, kernels)[0] - (self.base(X, kernels)[0] if self.base else densities)
         return densities, lambda resp: {"gain": np.where(resp > 0, resp * change, 0).sum(axis=1)}

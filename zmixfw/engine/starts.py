@@ -1,9 +1,5 @@
-"""Starts of several kinds, and short trial runs to choose among them.
+"""From responsibilities to starting points, and short trial runs to choose among them."""
 
-A start is a set of responsibilities for the survey's rows, so it serves any kernel family.
-"""
-
-from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from operator import add
@@ -12,24 +8,15 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, Arrays, Index, concatenate, slices
 from zmixfw.compute.rows import Batch, Rows
 from zmixfw.constraints.base import even_weights, starting_r
-from zmixfw.engine.clusters import (
-    closeness,
-    first_least,
-    k_means,
-    masked_centres,
-    random_rows,
-    squared_distances,
-)
 from zmixfw.engine.loop import Step, run
 from zmixfw.engine.moves import moves, with_worst_rows
 from zmixfw.engine.problem import Problem
+from zmixfw.engine.starter import FOR_CLASSES, FOR_CLUSTERS, KINDS, Starter
 from zmixfw.engine.state import Point, State
-from zmixfw.engine.tree import Tree, whitened
 from zmixfw.model import MixtureModel
-from zmixfw.softmax import softmax
 from zmixfw.survey import Survey
 
 # Each round gives the surviving starts this many more steps, then keeps the better half.
@@ -38,104 +25,8 @@ TRIAL_TOL = 1e-3
 MOVES_TRIED = 2  # in a row without gain, before the search ends
 MAX_MOVES = 12
 SEPARATION = 16.0  # nats for each column's worth of variance between clusters: of like fits, the clearer wins
-PEAK_CANDIDATES = 256
-MAX_TREE_KERNELS = 50
+KERNELS_AT_ONCE = 128
 BACKGROUND_SHARE = 0.1
-
-
-@attrs.frozen(eq=False)
-class Starter:
-    """Makes responsibilities (M, s) for the survey's rows, embedded as `points`."""
-
-    points: Array
-    survey: Survey
-    r: Array
-    rng: np.random.Generator
-    trees: dict[float, Tree] = attrs.field(factory=dict)
-
-    def _closeness(self, centres: Array, mask: Array) -> Array:
-        """(s, M), and -inf where the row's class may not use the kernel."""
-        # A class that the mask leaves without a kernel may use any that r allows.
-        mask = np.where(mask.any(axis=0), mask, self.r > 0)
-        scores = closeness(centres, self.points)
-        if not mask.all():
-            scores[np.vstack([~mask.T, np.zeros(len(mask), dtype=bool)])[self.survey.labels]] = -np.inf
-        return scores
-
-    def _k_means(self, mask: Array) -> Array:
-        return self._closeness(masked_centres(self.points, self.survey, mask, self.rng), mask)
-
-    def _nearest(self, scores: Array) -> Array:
-        resp = np.zeros(scores.shape[::-1])
-        resp[scores.argmax(axis=1), np.arange(len(scores))] = 1
-        return resp
-
-    def k_means(self) -> Array:
-        return self._nearest(self._k_means(self.r > 0))
-
-    def class_k_means(self) -> Array:
-        owned = np.zeros(self.r.shape, dtype=bool)
-        order = self.rng.permutation(self.r.shape[1])
-        for j, access in enumerate(self.r[:, order]):
-            loads = np.where(access == access.max(), owned.sum(axis=0)[order], np.inf)
-            owned[j, order[loads.argmin()]] = True
-        return self._nearest(self._k_means(owned))
-
-    def _random_rows(self) -> Array:
-        """The closeness (s, M) to different rows, drawn from the classes that each kernel may serve."""
-        centres = masked_centres(self.points, self.survey, self.r > 0, self.rng, random_rows)
-        return self._closeness(centres, self.r > 0)
-
-    def rows(self) -> Array:
-        return self._nearest(self._random_rows())
-
-    def spread(self) -> Array:
-        centres = masked_centres(self.points, self.survey, self.r > 0, self.rng, partial(k_means, rough=True))
-        return self._nearest(self._closeness(centres, self.r > 0))
-
-    def random(self) -> Array:
-        """Broad kernels about random rows."""
-        softmax(resp := np.ascontiguousarray(self._random_rows().T))
-        return resp
-
-    def tree(self, power: float) -> Array:
-        """Model-based agglomeration, on columns whose correlations are undone to the given power."""
-        survey, count = self.survey, len(self.r)
-        if not self.r.all() or count > MAX_TREE_KERNELS:
-            return self.k_means()
-        if power not in self.trees or count > len(self.trees[power].merges) + 1:
-            self.trees[power] = Tree.of(
-                whitened(self.points, survey.weights, power), survey.weights, 2 * count
-            )
-        return np.asarray(self.trees[power].cut(count) == np.arange(count)[:, None], dtype=float)
-
-    def peak(self) -> Array:
-        """k-means, with its smallest kernel moved to the densest spot, where a tight cluster may hide."""
-        scores = self._k_means(self.r > 0)
-        j = first_least(self._nearest(scores) @ self.survey.weights)
-        rows = np.flatnonzero(np.isfinite(scores[:, j]))
-        size = max(len(rows) // 100, 10)
-        if len(rows) > size:
-            candidates = self.points[self.rng.permutation(rows)[:PEAK_CANDIDATES]]
-            near = squared_distances(candidates, self.points[rows])
-            radii = np.partition(near, size, axis=1)[:, size]
-            best = first_least(radii + 1e-6)
-            scores[rows, j] = np.where(near[best] <= radii[best] * (1 + 1e-9) + 1e-14, np.inf, -1e300)
-        return self._nearest(scores)
-
-
-KINDS: dict[str, Callable[[Starter], Array]] = {
-    "class-kmeans": Starter.class_k_means,
-    "kmeans": Starter.k_means,
-    "random": Starter.random,
-    "peak": Starter.peak,
-    "rows": Starter.rows,
-    "spread": Starter.spread,
-    "hierarchical": partial(Starter.tree, power=0.5),
-    "sphered": partial(Starter.tree, power=1.0),
-}
-FOR_CLASSES = ("class-kmeans", "random", "kmeans", "peak", "random", "class-kmeans", "random", "class-kmeans")
-FOR_CLUSTERS = ("class-kmeans", "sphered", "hierarchical", "peak", "random", "kmeans", "random", "kmeans")
 
 
 class _Tried(NamedTuple):
@@ -157,21 +48,20 @@ def choose_start(problem: Problem, step: Step) -> Point:
     survey = problem.survey
     r = starting_r(problem.constraint, problem.n_kernels, problem.classes)
     if not isinstance(problem.init, str):
-        resp = np.zeros((len(survey.X), len(r)), order="F")
-        resp[np.arange(len(resp)), problem.init] = survey.weights
-        return point_from(problem, resp, r)
+        return _point_from_kernels(problem, problem.init, survey.weights, r)
+    if ((r > 0).sum(axis=0) == 1).all() and not survey.totals[-1]:
+        return _point_from_kernels(problem, r.argmax(axis=0)[survey.labels], survey.weights, r)
     starter = Starter(problem.kernel.embed(survey), survey, r, np.random.default_rng(problem.seed))
     usual = FOR_CLASSES if len(problem.classes) > 1 else FOR_CLUSTERS
     kinds = usual if problem.init == "auto" else (problem.init,)
-    is_forced = ((r > 0).sum(axis=0) == 1).all() and not survey.totals[-1]
     points, seen = [], set()
-    for attempt in range(1 if is_forced else problem.n_init):
+    for attempt in range(problem.n_init):
         resp = starting_resp(problem, starter, kinds[attempt % len(kinds)])
         signature = frozenset(hash((row.tobytes(), own.tobytes())) for row, own in zip(resp, r, strict=True))
         if signature not in seen:
             seen.add(signature)
             points.append(point_from(problem, (resp * survey.weights).T, r))
-    if is_forced or problem.n_init == 1:
+    if problem.n_init == 1:
         return points[0]
     best = _best_after_trials(_trial(problem, survey), step, points, starter.points)
     if kinds is usual:
@@ -189,14 +79,19 @@ def large_start(problem: Problem) -> Point:
     """
     survey, r = problem.survey, starting_r(problem.constraint, problem.n_kernels, problem.classes)
     starter = Starter(problem.kernel.embed(survey), survey, r, np.random.default_rng(problem.seed))
-    kinds = ["rows", "spread"] if problem.init == "auto" else [str(problem.init)]
     is_tested = np.arange(len(survey.X)) % 8 == 0
-    starts = [
-        point_from(problem, (starting_resp(problem, starter, kind) * (survey.weights * ~is_tested)).T, r)
-        for kind in kinds
-    ]
-    X, labels, weights = (own[is_tested] for own in (survey.X, survey.labels, survey.weights))
-    return max(starts, key=lambda start: weights @ problem.model(start).log_density(X, labels))
+
+    def start(kind: str, weights: Array) -> Point:
+        return point_from(problem, (starting_resp(problem, starter, kind) * weights).T, r)
+
+    def merit(point: Point) -> float:
+        densities = problem.model(point).log_density(survey.X[is_tested], survey.labels[is_tested])
+        return float(survey.weights[is_tested] @ densities)
+
+    if problem.init != "auto":
+        return start(str(problem.init), survey.weights)
+    by_rows, spread = (start(kind, survey.weights * ~is_tested) for kind in ("rows", "spread"))
+    return by_rows if merit(by_rows) > merit(spread) else start("kmeans", survey.weights)
 
 
 def starting_resp(problem: Problem, starter: Starter, kind: str) -> Array:
@@ -218,11 +113,36 @@ def improved(trial: Problem, step: Step, point: Point) -> Point:
 
 def point_from(problem: Problem, resp: Array, r: Array) -> Point:
     """The start that weighted responsibilities (s, M) give."""
-    survey, used = problem.survey, resp.any(axis=0)
-    params = problem.kernel.init(survey.X, np.where(used, resp, 1e-9 * survey.weights[:, None]))
-    problem.kernel.check_names(params, "init returned")
+    survey = problem.survey
     firsts, by_label = [rows.start for rows in survey.runs], np.zeros((len(r), r.shape[1] + 1))
     by_label[:, survey.labels[firsts]] = np.add.reduceat(resp, firsts).T
+    return _weighted(problem, _params_from(problem, slice(None), resp), by_label, r)
+
+
+def _point_from_kernels(problem: Problem, kernels: Array, weights: Array, r: Array) -> Point:
+    """The same from one kernel for each row. Where it can, it starts a few at a time, from their own rows."""
+    survey, family, by_label = problem.survey, problem.kernel, np.zeros((len(r), r.shape[1] + 1))
+    np.add.at(by_label, (kernels, survey.labels), weights)
+    are_apart = family.is_separable and not family.roles(len(r)).any() and not survey.missing.any()
+    parts = []
+    for some in slices(0, len(r), KERNELS_AT_ONCE if are_apart and by_label.any(axis=1).all() else len(r)):
+        rows = np.flatnonzero((kernels >= some.start) & (kernels < some.stop))
+        resp = np.zeros((len(rows), some.stop - some.start), order="F")
+        resp[np.arange(len(rows)), kernels[rows] - some.start] = weights[rows]
+        parts.append(_params_from(problem, rows, resp))
+    return _weighted(problem, concatenate(parts), by_label, r)
+
+
+def _params_from(problem: Problem, rows: Index, resp: Array) -> Arrays:
+    if not (used := resp.any(axis=0)).all():
+        resp = np.where(used, resp, 1e-9 * problem.survey.weights[rows, None])
+    params = problem.kernel.init(problem.survey.X[rows], resp)
+    problem.kernel.check_names(params, "init returned")
+    return params
+
+
+def _weighted(problem: Problem, params: Arrays, by_label: Array, r: Array) -> Point:
+    used = by_label.any(axis=1)
     counts = by_label[:, :-1]
     # EM never revives a weight of 0, so each class gets a little of every kernel that it may use.
     counts += np.outer(used, counts.sum(axis=0)) / (4 * len(r))

@@ -18,6 +18,7 @@ from zmixfw.kernels import Kernel
 from zmixfw.registry import KINDS, RUN_TIME, get_registry, register, resolve
 from zmixfw.survey import Finding
 
+HANDFUL = 16
 USUAL_PARTS = {"kernel": "full", "constraint": "adaptive", "trainer": "auto"}
 
 
@@ -25,7 +26,8 @@ def fitted_attribute(read: str | Callable[[Any], Any], doc: str) -> Any:
     """A read-only attribute, from a dotted path into the fitted value or a function of it. None is absent."""
 
     def get(estimator: "Estimator") -> Any:
-        check_is_fitted(estimator)
+        if not estimator.__sklearn_is_fitted__():
+            check_is_fitted(estimator)
         if (value := (attrgetter(read) if isinstance(read, str) else read)(estimator.fitted_)) is None:
             raise AttributeError(f"This fit has no such attribute. {doc}")
         return value
@@ -123,11 +125,21 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             )
         return self._open(X, y, sample_weight, afresh=afresh)
 
+    def _is_handful(self, X: Any) -> bool:
+        """Whether X is a few rows that need none of the usual checks, which would take most of the time."""
+        if type(X) is not np.ndarray or X.dtype != float or X.ndim != 2 or not 0 < len(X) <= HANDFUL:
+            return False
+        columns = self.columns_
+        return X.shape[1] == len(columns.names) and not columns.from_frame and bool(np.isfinite(X).all())
+
     def _predict(self, X: Any, method: str, widths: tuple[int, ...] = (), labels: Array | None = None) -> Any:
         """Apply a method of the fitted value's predictor to each partition of X, and look up `labels`.
 
         `widths` is the shape of its answer for one row.
         """
+        if self._is_handful(X):
+            found = getattr(self.fitted_.predictor, method)(X)
+            return found if labels is None else labels[found]
         source, schema, function = self._open(X), self.fitted_.schema, getattr(self.fitted_.predictor, method)
 
         def on_partition(part: Partition) -> Array:

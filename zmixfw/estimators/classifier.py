@@ -39,7 +39,7 @@ class MixtureClassifier(Labelled, Generative):
             iterations. Default: 1e-6, or sooner where many rows crawl on for gains that mean nothing.
         warm_start: Start each `fit` from the last model. Default: False.
         random_state: The seed of the starts, and of `sample`. Default: none.
-        verbose: Show a progress bar. Default: 0.
+        verbose: Show a progress bar: at once for 1, or for "slow" after two seconds. Default: 0.
 
     Attributes:
         model_: The `MixtureModel`.
@@ -81,7 +81,7 @@ class MixtureClassifier(Labelled, Generative):
         tol: float | None = None,
         warm_start: bool = False,
         random_state: Any = None,
-        verbose: int = 0,
+        verbose: int | str = 0,
     ) -> None:
         self.n_kernels = n_kernels
         self.kernel = kernel

@@ -1,6 +1,7 @@
 """The result of training, as one immutable value."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -19,7 +20,7 @@ from zmixfw.survey.findings import blanked, without_absurd_cells
 from zmixfw.survey.sketch import Sketch
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Seen:
     """What training saw of the rows.
 
@@ -49,8 +50,17 @@ class Seen:
         plain_range = _range(plain, ~np.isnan(self.plain_range[0]))
         return Seen(self.totals + batch.totals, batch.low, batch.high, plain_range, self.findings)
 
+    @cached_property
+    def _ordinary(self) -> Array:
+        """The range (2, d) within which a cell is taken as it is."""
+        low, high = np.where(np.isnan(self.plain_range), [[-np.inf], [np.inf]], self.plain_range)
+        span = np.where(high > low, high - low, 0)
+        return np.where(self.low == self.high, self.low, [low - span, high + span])
+
     def telling(self, X: Array) -> Array:
         """New rows without what should decide nothing: absurd cells, and columns that were constant."""
+        if not ((self._ordinary[0] > X) | (self._ordinary[1] < X) | (X != X)).any():
+            return X
         X = np.where(constant, self.low, X) if (constant := self.low == self.high).any() else X
         spiky = {column: finding for column, finding in self.findings.items() if finding.spikes}
         plain = blanked(X, spiky) if spiky else X
@@ -163,7 +173,7 @@ class Stream:
     patience: float = 0.01
 
 
-@attrs.frozen(eq=False, kw_only=True)
+@attrs.frozen(eq=False, kw_only=True, slots=False)
 class Fitted:
     """One trained mixture, with all that is needed to use it and to go on training.
 
@@ -194,7 +204,7 @@ class Fitted:
     def converged(self) -> bool:
         return all(member.converged for member in self.members)
 
-    @property
+    @cached_property
     def predictor(self) -> Predictor:
         temperature = self.choice.temperature if self.choice else None
         return Predictor(self.model, self.seen, self.schema.columns.names, temperature)

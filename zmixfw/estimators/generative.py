@@ -43,7 +43,7 @@ class Generative(Estimator):
     tol: float | None
     warm_start: bool
     random_state: Any
-    verbose: int
+    verbose: int | str
 
     model_ = fitted_attribute("model", "The `MixtureModel`.")
     history_ = fitted_attribute(
@@ -143,7 +143,7 @@ class Generative(Estimator):
         return self
 
     def _watch(self, callback: Callback) -> Watch:
-        return Watch(type(self).__name__ if self.verbose else None, callback, self.holding)
+        return Watch(type(self).__name__, self.verbose, callback, self.holding)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
         last = self.fitted_ if self.__sklearn_is_fitted__() else None

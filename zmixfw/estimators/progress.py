@@ -1,5 +1,6 @@
 """Watch a fit as it runs, with a progress bar or a callback, and stop or resume it."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -49,6 +50,12 @@ class Progress:
         return self._estimator(self._fitted())
 
 
+def progress_bar(title: str, verbose: int | str, items: Any = None, **options: Any) -> Any:
+    """A bar on standard error. If `verbose` is "slow", it waits, and writes little to a log."""
+    patience = {"delay": 2, "leave": False, "mininterval": 0.1 if sys.stderr.isatty() else 5}
+    return tqdm(items, title, disable=not verbose, **options, **(patience if verbose == "slow" else {}))
+
+
 Callback = Callable[[Progress], Any] | None
 
 
@@ -60,7 +67,8 @@ class _Stopped(Exception):
 class Watch:
     """Who is told of each iteration. `estimator` wraps a fitted value for a checkpoint."""
 
-    title: str | None
+    title: str
+    verbose: int | str
     callback: Callback
     estimator: Callable[[Fitted], Any]
 
@@ -93,7 +101,7 @@ class Watch:
                 if isinstance(answer, bool | np.bool_) and answer:
                     raise _Stopped(so_far(problem, state, marks))
 
-        with tqdm(desc=self.title, unit=" steps") if self.title else nullcontext() as bar:
+        with progress_bar(self.title, self.verbose, unit=" steps") if self.verbose else nullcontext() as bar:
             try:
                 fitted = train(
                     options.replace(journal=Journal(listen, list(marks)), report=report), schema, survey

@@ -11,7 +11,7 @@ from zmixfw.data.schema import Schema
 from zmixfw.data.source import Source
 from zmixfw.domains import Chart, Domain
 from zmixfw.engine.clusters import rough_groups
-from zmixfw.engine.starts import KINDS
+from zmixfw.engine.starter import KINDS
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.product import Product
 from zmixfw.kernels.screened import SPIKES, Screened

@@ -1,12 +1,10 @@
 """The classifier that tunes itself."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
-from tqdm.auto import tqdm
 
 from zmixfw.compute.rows import MemoryRows
 from zmixfw.compute.threads import hold_blas
@@ -19,6 +17,7 @@ from zmixfw.estimators.calibration import VOTES
 from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.fitted import Seen
 from zmixfw.estimators.labelled import Labelled
+from zmixfw.estimators.progress import progress_bar
 from zmixfw.estimators.training import Options
 from zmixfw.estimators.tuning.candidates import Candidate, default_parts, quick, refined
 from zmixfw.estimators.tuning.folds import MAX_TUNING_ROWS, tuning_rows
@@ -81,7 +80,7 @@ class MixtureClassifierCV(Labelled):
         unlabeled: Any = None,
         n_jobs: int | None = None,
         random_state: Any = None,
-        verbose: int = 0,
+        verbose: int | str = 0,
     ) -> None:
         self.candidates = candidates
         self.cv = cv
@@ -133,11 +132,8 @@ class MixtureClassifierCV(Labelled):
             self._candidates(usual, whole),
         )
         folds = Folds.of(schema, whole, tuning_rows(source, schema, whole, self.cv, groups, usual.seed))
-        progress, effort = (
-            partial(tqdm, unit=" models", disable=not self.verbose),
-            Effort((9, 9, 4, 3, 2, 2), 1, 2, 1.5e8),
-        )
-        trials = list(progress(search(folds, candidates, effort, usual.seed, self.n_jobs), "Trying"))
+        searched = search(folds, candidates, Effort((9, 9, 4, 3, 2, 2), 1, 2, 1.5e8), usual.seed, self.n_jobs)
+        trials = list(progress_bar("Trying", self.verbose, searched, unit=" models"))
 
         shares = calibration.greedy_weights([trial.chances for trial in trials], folds.truth, folds.weights)
         average = np.tensordot(shares, [trial.chances for trial in trials], 1)
@@ -154,7 +150,10 @@ class MixtureClassifierCV(Labelled):
         return Tuned(
             schema=schema,
             seen=Seen.of(whole, setup.kernel_for(FullGaussian(), schema.columns)),
-            voters=sorted(progress(voters, "Refitting", len(refits)), key=lambda voter: -voter.weight),
+            voters=sorted(
+                progress_bar("Refitting", self.verbose, voters, total=len(refits)),
+                key=lambda voter: -voter.weight,
+            ),
             temperature=folds.calibrated(
                 calibration.evidence(average, folds.shares), whole.totals[:-1].sum()
             ),

@@ -1,6 +1,6 @@
 """A family on monotone transforms of the columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import attrs
@@ -61,7 +61,7 @@ class Transformed(Wrapper):
         if self.knots is not None:
             return self
         columns = np.flatnonzero((survey.n_levels == 0) & (survey.low < survey.high)).tolist()
-        knots = {column: _normal_scores(survey.X[:, column], survey.weights) for column in columns}
+        knots = dict(zip(columns, _normal_scores(survey.X.T[columns], survey.weights), strict=True))
         return self.replace(knots={column: own for column, own in knots.items() if own.shape[1] > 1})
 
     def _inner(self, survey: Survey) -> Survey:
@@ -105,15 +105,19 @@ class Transformed(Wrapper):
         return self._unmapped(self.inner.draw_missing(params, self._shown(X), kernels, rng))
 
 
-def _normal_scores(cells: Array, weights: Array) -> Array:
+def _normal_scores(columns: Array, weights: Array) -> Iterator[Array]:
     """Knots at mid-ranks, so that a heap of equal values at one end is not sent far into the tail."""
-    seen = ~np.isnan(cells)
-    values, places = np.unique(cells[seen], return_inverse=True)
-    masses = np.bincount(places, weights[seen], len(values))
-    levels = ((masses.cumsum() - masses / 2) / max(masses.sum(), 1e-300)).round(12).clip(1e-9, 1 - 1e-9)
-    kept = np.unique(levels.searchsorted(np.linspace(0, 1, KNOTS)).clip(max=len(values) - 1))[: len(values)]
-    kept = kept[np.diff(levels[kept], prepend=0) > 0]
-    return np.array([values[kept], ndtri(levels[kept])])
+    values = np.take_along_axis(columns, order := columns.argsort(axis=1), axis=1)
+    above = (masses := weights[order] * ~np.isnan(values)).cumsum(axis=1)
+    changes = np.diff(values, axis=1, prepend=np.nan, append=np.nan) != 0
+    before = np.maximum.accumulate(np.where(changes[:, :-1], above - masses, 0), axis=1)
+    after = np.minimum.accumulate(np.where(changes[:, 1:], above, np.inf)[:, ::-1], axis=1)[:, ::-1]
+    levels = ((before + after) / 2 / above[:, -1:].clip(1e-300)).round(12).clip(1e-9, 1 - 1e-9)
+    targets = np.linspace(0, 1, KNOTS)
+    for own, ranks, count in zip(values, levels, (~np.isnan(values)).sum(axis=1).tolist(), strict=True):
+        kept = np.minimum(ranks[:count].searchsorted(targets), count - 1)
+        kept = kept[np.append(count > 0, ranks[kept[1:]] > ranks[kept[:-1]])]
+        yield np.array([own[kept], ndtri(ranks[kept])])
 
 
 class _Map:

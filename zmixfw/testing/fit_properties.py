@@ -63,7 +63,7 @@ def inputs_are_not_changed(case: Case) -> None:
         with suppress(NotImplementedError):
             _unchanged(hook.func.__name__, hook, *arguments)
     problem = case.problem()
-    state = problem.expect(point := problem.point(params, case.start.weights.copy()))
+    state = problem.objective.restore(problem, point := problem.point(params, case.start.weights.copy()), {})
     _unchanged("update", problem.constraint.update, point.weights, state.counts)
     _unchanged("update_r", problem.constraint.update_r, point.r, state.counts)
     for name in ("log_prior", "successor", "admit"):

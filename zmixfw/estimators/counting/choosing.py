@@ -14,7 +14,7 @@ from zmixfw.data.schema import Schema
 from zmixfw.engine import Problem
 from zmixfw.engine.clusters import rough_groups
 from zmixfw.engine.numbering import numbered
-from zmixfw.engine.starts import FOR_CLUSTERS
+from zmixfw.engine.starter import FOR_CLUSTERS
 from zmixfw.estimators import setup
 from zmixfw.estimators.counting.families import default_families
 from zmixfw.estimators.counting.grid import Cell, Grid

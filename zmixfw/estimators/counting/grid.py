@@ -10,7 +10,8 @@ from zmixfw.arrays import Array, log, slices
 from zmixfw.constraints.base import starting_r
 from zmixfw.engine import Point, Problem, run
 from zmixfw.engine.moves import best_split
-from zmixfw.engine.starts import Starter, improved, point_from, starting_resp
+from zmixfw.engine.starter import Starter
+from zmixfw.engine.starts import improved, point_from, starting_resp
 from zmixfw.estimators.criteria import Figures
 from zmixfw.kernels.shortcuts import evaluator_for
 from zmixfw.softmax import softmax

@@ -6,7 +6,6 @@ many cells are handled in one call.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ class Conditional:
         self.log_peak, self.spared = found = np.zeros((2, m, n))
         self.pulls = pulls = precisions @ self.deviations
         sizes = gaps.sum(axis=0)
-        self.loops: Any = None if _are_alike(gaps) else loops_for(m * int(sizes @ sizes) // 4, "gap_loops")
+        self.loops = loops_for(0 if _are_alike(gaps) else m * int(sizes @ sizes) // 4, "gap_loops")
         self.groups = [] if self.loops else list(_groups(gaps, m))
         self.by_size = list(_by_size(gaps, sizes)) if self.loops else []
         for rows, columns in self.by_size:

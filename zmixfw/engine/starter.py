@@ -1,0 +1,118 @@
+"""The kinds of start. Each is a set of responsibilities for the survey's rows, so it serves any family."""
+
+from collections.abc import Callable
+from functools import partial
+
+import attrs
+import numpy as np
+
+from zmixfw.arrays import Array
+from zmixfw.engine.clusters import (
+    closeness,
+    first_least,
+    k_means,
+    masked_centres,
+    random_rows,
+    squared_distances,
+)
+from zmixfw.engine.tree import Tree, whitened
+from zmixfw.softmax import softmax
+from zmixfw.survey import Survey
+
+PEAK_CANDIDATES = 256
+MAX_TREE_KERNELS = 50
+
+
+@attrs.frozen(eq=False)
+class Starter:
+    """Makes responsibilities (M, s) for the survey's rows, embedded as `points`."""
+
+    points: Array
+    survey: Survey
+    r: Array
+    rng: np.random.Generator
+    trees: dict[float, Tree] = attrs.field(factory=dict)
+
+    def _closeness(self, centres: Array, mask: Array) -> Array:
+        """(s, M), and -inf where the row's class may not use the kernel."""
+        # A class that the mask leaves without a kernel may use any that r allows.
+        mask = np.where(mask.any(axis=0), mask, self.r > 0)
+        scores = closeness(centres, self.points)
+        if not mask.all():
+            scores[np.vstack([~mask.T, np.zeros(len(mask), dtype=bool)])[self.survey.labels]] = -np.inf
+        return scores
+
+    def _k_means(self, mask: Array) -> Array:
+        return self._closeness(masked_centres(self.points, self.survey, mask, self.rng), mask)
+
+    def _nearest(self, scores: Array) -> Array:
+        resp = np.zeros(scores.shape[::-1])
+        resp[scores.argmax(axis=1), np.arange(len(scores))] = 1
+        return resp
+
+    def k_means(self) -> Array:
+        return self._nearest(self._k_means(self.r > 0))
+
+    def class_k_means(self) -> Array:
+        owned = np.zeros(self.r.shape, dtype=bool)
+        order = self.rng.permutation(self.r.shape[1])
+        for j, access in enumerate(self.r[:, order]):
+            loads = np.where(access == access.max(), owned.sum(axis=0)[order], np.inf)
+            owned[j, order[loads.argmin()]] = True
+        return self._nearest(self._k_means(owned))
+
+    def _random_rows(self) -> Array:
+        """The closeness (s, M) to different rows, drawn from the classes that each kernel may serve."""
+        centres = masked_centres(self.points, self.survey, self.r > 0, self.rng, random_rows)
+        return self._closeness(centres, self.r > 0)
+
+    def rows(self) -> Array:
+        return self._nearest(self._random_rows())
+
+    def spread(self) -> Array:
+        centres = masked_centres(self.points, self.survey, self.r > 0, self.rng, partial(k_means, rough=True))
+        return self._nearest(self._closeness(centres, self.r > 0))
+
+    def random(self) -> Array:
+        """Broad kernels about random rows."""
+        softmax(resp := np.ascontiguousarray(self._random_rows().T))
+        return resp
+
+    def tree(self, power: float) -> Array:
+        """Model-based agglomeration, on columns whose correlations are undone to the given power."""
+        survey, count = self.survey, len(self.r)
+        if not self.r.all() or count > MAX_TREE_KERNELS:
+            return self.k_means()
+        if power not in self.trees or count > len(self.trees[power].merges) + 1:
+            self.trees[power] = Tree.of(
+                whitened(self.points, survey.weights, power), survey.weights, 2 * count
+            )
+        return np.asarray(self.trees[power].cut(count) == np.arange(count)[:, None], dtype=float)
+
+    def peak(self) -> Array:
+        """k-means, with its smallest kernel moved to the densest spot, where a tight cluster may hide."""
+        scores = self._k_means(self.r > 0)
+        j = first_least(self._nearest(scores) @ self.survey.weights)
+        rows = np.flatnonzero(np.isfinite(scores[:, j]))
+        size = max(len(rows) // 100, 10)
+        if len(rows) > size:
+            candidates = self.points[self.rng.permutation(rows)[:PEAK_CANDIDATES]]
+            near = squared_distances(candidates, self.points[rows])
+            radii = np.partition(near, size, axis=1)[:, size]
+            best = first_least(radii + 1e-6)
+            scores[rows, j] = np.where(near[best] <= radii[best] * (1 + 1e-9) + 1e-14, np.inf, -1e300)
+        return self._nearest(scores)
+
+
+KINDS: dict[str, Callable[[Starter], Array]] = {
+    "class-kmeans": Starter.class_k_means,
+    "kmeans": Starter.k_means,
+    "random": Starter.random,
+    "peak": Starter.peak,
+    "rows": Starter.rows,
+    "spread": Starter.spread,
+    "hierarchical": partial(Starter.tree, power=0.5),
+    "sphered": partial(Starter.tree, power=1.0),
+}
+FOR_CLASSES = ("class-kmeans", "random", "kmeans", "peak", "random", "class-kmeans", "random", "class-kmeans")
+FOR_CLUSTERS = ("class-kmeans", "sphered", "hierarchical", "peak", "random", "kmeans", "random", "kmeans")
