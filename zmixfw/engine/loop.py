@@ -14,6 +14,7 @@ from zmixfw.engine.state import Mark, Point, State
 
 WINDOW = 10
 MANY_ROWS = 20_000
+FEW_PARAMETERS = 200
 Step: TypeAlias = Callable[[Problem, State], State]
 
 
@@ -35,7 +36,7 @@ def run(problem: Problem, step: Step, start: Point) -> Run:
     journal, total = problem.journal, float(problem.survey.totals.sum())
     mark = journal.open(start) if journal else Mark(start)
     state = attrs.evolve(problem.objective.restore(problem, mark.point, mark.memory), slowness=mark.slowness)
-    negligible = _negligible_gain(problem, state)
+    is_crawling = _crawl_rule(problem, state)
     history, seed = (
         [*mark.history] or [_checked(state, problem).objective],
         (problem.seed, journal.n_runs if journal else 0),
@@ -46,7 +47,7 @@ def run(problem: Problem, step: Step, start: Point) -> Run:
         raise ValueError("The checkpoint was made with other rows, weights or options. Fit afresh.")
     while True:
         converged = (
-            has_converged(history, problem.tol, total, state.slowness) or is_crawling(history, negligible)
+            has_converged(history, problem.tol, total, state.slowness) or is_crawling(history)
             if problem.is_monotone
             else has_levelled(history, problem.tol, total)
         )
@@ -68,18 +69,21 @@ def _checked(state: State, problem: Problem) -> State:
     return state
 
 
-def _negligible_gain(problem: Problem, state: State) -> float:
-    """Chance alone lets each parameter gain half a nat. A small problem is cheap, and is run to its end."""
+def _crawl_rule(problem: Problem, state: State) -> Callable[[Sequence[float]], bool]:
+    """Whether the last third of a run gained far less than chance alone would: half a nat for each parameter.
+
+    A small problem is cheap, so it gets more time to leave a plateau, or is run to its end.
+    """
     if problem.is_tol_given or not problem.indifference:
-        return 0.0
+        return lambda _: False
     size = problem.kernel.n_parameters(state.point.params, problem.frozen) + len(state.counts)
-    return problem.indifference * size * min(float(problem.survey.totals.sum()) / MANY_ROWS, 1) ** 2
+    negligible = problem.indifference * size * min(float(problem.survey.totals.sum()) / MANY_ROWS, 1) ** 2
 
+    def is_crawling(history: Sequence[float]) -> bool:
+        steps = min(max(len(history) // 3, 2 if size > FEW_PARAMETERS else 8), WINDOW)
+        return len(history) > steps and 0 <= history[-1] - history[-1 - steps] < negligible
 
-def is_crawling(history: Sequence[float], negligible: float) -> bool:
-    """Whether the last third of the run, from two to ten steps, gained a negligible amount."""
-    steps = min(max(len(history) // 3, 2), WINDOW)
-    return len(history) > steps and 0 <= history[-1] - history[-1 - steps] < negligible
+    return is_crawling
 
 
 def has_levelled(history: Sequence[float], tol: float, total_weight: float) -> bool:

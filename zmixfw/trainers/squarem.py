@@ -1,5 +1,7 @@
 """EM accelerated by squared extrapolation (Varadhan and Roland, 2008)."""
 
+from collections.abc import Mapping
+
 import attrs
 import numpy as np
 
@@ -9,14 +11,17 @@ from zmixfw.engine import Point, Problem, State
 from zmixfw.trainers.base import Trainer
 
 GROWTH = 4.0
+CRAWL = 1e-5  # nats a row, in one EM step
+SECANTS = 4
 STRAIGHT = 0.9
 HOPELESS = 10.0  # nats a row: a leap that loses more has left the range in which updates are accurate
 
 
 class Squarem(Trainer):
-    """Extrapolates from two EM steps, and settles with a third. An iteration takes two to four passes.
+    """Extrapolates from two EM steps, and settles with a third. An iteration takes about three passes.
 
-    It takes the plain steps instead whenever the extrapolation leaves a domain or lowers the objective.
+    Once EM crawls, it extrapolates from the last few iterations together (Zhou, Alexander and Lange, 2011). It
+    takes the plain steps instead whenever a leap leaves a domain or lowers the objective.
 
     Example:
         >>> from zmixfw import Mixture
@@ -28,24 +33,71 @@ class Squarem(Trainer):
 
     def step(self, problem: Problem, state: State) -> State:
         first = super().step(problem, state)
-        if (
-            problem.tol
-            and first.objective - state.objective <= 1e-4 * problem.tol * problem.survey.totals.sum()
-        ):
+        gain = (first.objective - state.objective) / problem.survey.totals.sum()
+        if problem.tol and gain <= 1e-4 * problem.tol:
             return attrs.evolve(first, slowness=state.slowness)
-        second = problem.maximise(first)
+        path = state.point, first.point, problem.maximise(first)
+        memory, leaps = _by_secants(problem, path, state.memory) if problem.tol and gain < CRAWL else ({}, [])
         # The longest leap allowed adapts to about 1/(1 − ρ), where ρ is the rate of plain EM.
         limit = state.slowness if state.slowness > 1 else GROWTH
-        length, leap = _extrapolate(problem, (state.point, first.point, second), limit)
+        for leap in leaps:
+            if settled := self._settled(problem, leap, first):
+                return attrs.evolve(settled, slowness=limit, memory=memory)
+        length, squared = _extrapolate(problem, path, limit)
+        if settled := self._settled(problem, squared, first):
+            return attrs.evolve(
+                settled, slowness=limit * GROWTH if length > 0.9 * limit else limit, memory=memory
+            )
+        limit = max(length / GROWTH, 2.0) if length > 1 else limit
+        return attrs.evolve(problem.expect(path[2]), slowness=limit, memory=memory)
+
+    def _settled(self, problem: Problem, leap: Point | None, first: State) -> State | None:
+        """Where one step from the leap ends, unless that is below the first plain step."""
         with np.errstate(all="ignore"):
             landed = None if leap is None else problem.expect(leap)
-        if landed and -HOPELESS < (landed.objective - state.objective) / problem.survey.totals.sum() < np.inf:
-            # The leap may break a scheme's own rules, which the M-step restores. So judge after that step.
-            settled = super().step(problem, landed)
-            if settled.objective >= first.objective - 1e-14 * abs(first.objective):
-                return attrs.evolve(settled, slowness=limit * GROWTH if length > 0.9 * limit else limit)
-        limit = max(length / GROWTH, 2.0) if length > 1 else limit
-        return attrs.evolve(problem.expect(second), slowness=limit)
+        if (
+            not landed
+            or not -HOPELESS < (landed.objective - first.objective) / problem.survey.totals.sum() < np.inf
+        ):
+            return None
+        # The leap may break a scheme's own rules, which the M-step restores. So judge after that step.
+        settled = super().step(problem, landed)
+        return settled if settled.objective >= first.objective - 1e-14 * abs(first.objective) else None
+
+
+def _by_secants(
+    problem: Problem, path: tuple[Point, Point, Point], memory: Mapping[str, Array]
+) -> tuple[dict[str, Array], list[Point | None]]:
+    """The latest pairs of EM steps, and leaps to where they say that the steps would die out."""
+    chart, end = Chart(problem.free_domains, path[0].params), path[2]
+    places = [np.hstack([chart.to_free(own.params), np.sqrt(own.weights), np.sqrt(own.r)]) for own in path]
+    firsts, seconds = (
+        np.vstack([*memory.get(name, []), (after - before).ravel()])[-SECANTS:]
+        for name, before, after in (("firsts", *places[:2]), ("seconds", *places[1:]))
+    )
+    memory, norms = {"firsts": firsts, "seconds": seconds}, np.linalg.norm(firsts, axis=1, keepdims=True)
+    if len(firsts) < 2 or not norms.all() or not np.isfinite(norms).all():
+        return memory, []
+    u, v = firsts / norms, seconds / norms
+    direction = np.linalg.lstsq(u @ (u - v).T, u @ firsts[-1], rcond=1e-13)[0] @ v
+    direction = np.sign(direction @ firsts[-1]) * direction.reshape(places[0].shape)
+    cuts = np.cumsum([chart.origin.shape[1], end.r.shape[1]])
+    return memory, [_landing(chart, path, *np.hsplit(places[1] + own * direction, cuts)) for own in (1, 0.2)]
+
+
+def _landing(
+    chart: Chart, path: tuple[Point, Point, Point], free: Array, weights: Array, r: Array
+) -> Point | None:
+    """The point at these free coordinates and square roots, with nothing new at 0."""
+    (start, _, end), params = path, chart.reach(free)
+    weights = np.maximum(weights, np.sqrt(end.weights) / 10) ** 2 * (end.weights > 0)
+    if params is None:
+        return None
+    return Point(
+        params,
+        end.weights if np.array_equal(start.weights, end.weights) else weights / weights.sum(axis=0),
+        end.r if np.array_equal(start.r, end.r) else np.clip(r, np.sqrt(end.r) / 10, 1) ** 2 * (end.r > 0),
+    )
 
 
 def _extrapolate(
@@ -77,16 +129,7 @@ def _extrapolate(
     def leap(values: list[Array]) -> Array:
         return values[0] + 2 * length * _velocity(*values) + length**2 * _acceleration(*values)
 
-    params = chart.reach(leap(kernels))
-    if params is None:
-        return length, None
-    new_weights = np.maximum(leap(weights), weights[2] / 10) ** 2 * (end.weights > 0)
-    new_r = np.clip(leap(rs), rs[2] / 10, 1) ** 2 * (end.r > 0)
-    return length, Point(
-        params,
-        end.weights if np.array_equal(start.weights, end.weights) else new_weights / new_weights.sum(axis=0),
-        end.r if np.array_equal(start.r, end.r) else new_r,
-    )
+    return length, _landing(chart, path, leap(kernels), leap(weights), leap(rs))
 
 
 def _velocity(start: Array, middle: Array, end: Array) -> Array:
