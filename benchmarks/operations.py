@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import arguments, blobs, interleaved, print_header, print_row, seconds
-from zmixfw import Mixture, MixtureClassifier, MixtureClassifierCV, list_parts, load, save
+from zmixfw import Mixture, MixtureClassifier, MixtureClassifierCV, MixtureImputer, list_parts, load, save
 from zmixfw.cli.app import run
-from zmixfw.diagnostics import diagnose
+from zmixfw.diagnostics import bootstrap, diagnose
 from zmixfw.kernels import Pool
 
 FEW_STEPS = {"n_init": 1, "max_iter": 5, "tol": 0, "random_state": 0}
@@ -49,9 +49,12 @@ def by_rows(factor, folder):
     yield "partial_fit", lambda: fitted.holding(fitted.fitted_).partial_fit(X, y)
     for name in ("predict", "predict_proba", "predict_log_proba", "score_samples", "bic"):
         yield name, partial(getattr(fitted, name), X)
-    for name in ("impute",):
+    for name in ("impute", "draw_missing", "typicality"):
         yield name, partial(getattr(fitted, name), holed)
     yield "sample", partial(fitted.sample, len(X))
+    yield "summary", fitted.summary
+    yield "MixtureImputer", partial(MixtureImputer(random_state=0).fit, holed)
+    yield "bootstrap, 20 refits", partial(bootstrap, fitted, X, y, n_resamples=20)
     yield "diagnose", partial(diagnose, fitted, X, y)
     yield "save and load", lambda: (save(fitted, folder / "model"), load(folder / "model"))
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import scale
 
 from benchmarks.common import FOLDS, arguments, cv_error, load, print_header, print_row, seconds
-from zmixfw import MixtureClassifier
+from zmixfw import MixtureClassifier, MixtureImputer
 
 classifier = partial(MixtureClassifier, random_state=0)
 
@@ -21,7 +21,7 @@ def missing(folder):
     """A third of the rows is held out. RMSE is on their removed cells, in standardised columns."""
     errors = "Error %: zmixfw", "mean + zmixfw", "iterative + zmixfw", "boosting"
     print_header(
-        "30% of cells removed", *errors, "RMSE: zmixfw", "mean", "KNN", "iterative", "Seconds to fit"
+        "30% of cells removed", *errors, "RMSE: MixtureImputer", "mean", "KNN", "iterative", "Seconds to fit"
     )
     for name in ("vehicle", "waveform", "satimage"):
         X, y = load(folder, name)
@@ -39,7 +39,12 @@ def missing(folder):
             one.fit(train, y_train)
             for one in (mean, iterative, HistGradientBoostingClassifier(random_state=0))
         ]
-        fills = ours.impute, mean[0].transform, KNNImputer().fit(train).transform, iterative[0].transform
+        fills = (
+            MixtureImputer(random_state=0).fit(train).transform,
+            mean[0].transform,
+            KNNImputer().fit(train).transform,
+            iterative[0].transform,
+        )
         rmse = (f"{np.sqrt(np.mean((fill(test) - truth)[np.isnan(test)] ** 2)):.3f}" for fill in fills)
         print_row(name, *(100 * (1 - one.score(test, y_test)) for one in (ours, *rivals)), *rmse, round(time))
 

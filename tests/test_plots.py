@@ -1,12 +1,13 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
 from tests.helpers import Logistic, blobs, mixed_table, problem, three_classes
 from zmixfw import Mixture, MixtureClassifier
-from zmixfw.plots import overview, plot_history, plot_kernels, plot_lambda, plot_sharing
+from zmixfw.plots import overview, plot_choice, plot_history, plot_kernels, plot_lambda, plot_sharing
 
 
 @pytest.fixture
@@ -75,3 +76,38 @@ def test_labels_stay_text(ax):
         io.BytesIO()
     )
     assert ax.get_legend().get_texts()[1].get_text() == "_hidden"
+
+
+def titles(figure):
+    return [ax.get_title() for ax in figure.axes if ax.get_title()]
+
+
+def test_an_overview_has_only_panels_with_something_to_say():
+    (X, y), table = blobs(), mixed_table()[0]
+    clusters = Mixture("auto", max_kernels=3).fit(X)
+    assert titles(overview(clusters, X)) == [
+        "Where the clusters lie",
+        "What sets each cluster apart",
+        "The choice",
+    ]
+    text = table[["colour", "tame"]]
+    assert titles(overview(Mixture(2, tol=1e-2).fit(text))) == ["What sets each cluster apart"]
+    assert "Which classes use which kernels" in titles(overview(MixtureClassifier(3).fit(*problem("C", 500))))
+    assert "Which classes use which kernels" not in titles(overview(MixtureClassifier(2).fit(X, y)))
+
+
+def test_kernels_are_numbered_on_axes_that_name_their_columns(ax):
+    X = blobs()[0]
+    table = pd.DataFrame({"noise": np.sin(np.arange(400)), "width": X[:, 0], "height": X[:, 1] + 2800})
+    fitted = Mixture(2, random_state=0).fit(table)
+    plot_kernels(fitted, table, columns=None, ax=ax)
+    assert {ax.get_xlabel(), ax.get_ylabel()} == {"width", "height"}
+    assert [text.get_text() for text in ax.texts] == ["0", "1"]
+    np.testing.assert_allclose(np.sort(ax.texts[1].xy), [6, 2806], atol=0.3)
+
+
+def test_the_choice_is_ringed(ax):
+    fitted = Mixture("auto", max_kernels=4).fit(blobs()[0])
+    assert plot_choice(fitted, ax=ax).lines[-1].get_xydata().tolist() == [
+        [2, fitted.bic_table_["half-icl"].min()]
+    ]

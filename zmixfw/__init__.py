@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from zmixfw.estimators.classifier import MixtureClassifier
+    from zmixfw.estimators.imputer import MixtureImputer
     from zmixfw.estimators.mixture import Mixture
     from zmixfw.estimators.tuned_classifier import MixtureClassifierCV
     from zmixfw.model import MixtureModel
@@ -16,6 +17,7 @@ __all__ = [
     "Mixture",
     "MixtureClassifier",
     "MixtureClassifierCV",
+    "MixtureImputer",
     "MixtureModel",
     "hookimpl",
     "list_parts",
@@ -29,6 +31,7 @@ _HOMES = {
     "Mixture": "estimators.mixture",
     "MixtureClassifier": "estimators.classifier",
     "MixtureClassifierCV": "estimators.tuned_classifier",
+    "MixtureImputer": "estimators.imputer",
     "MixtureModel": "model",
     "hookimpl": "registry",
     "list_parts": "registry",

@@ -199,6 +199,18 @@ class MixtureModel:
 
         return self._by_block(X, labels, fill)
 
+    def draw_missing(self, X: Any, labels: Array | None = None, random_state: Any = None) -> Array:
+        """A copy of X with each NaN replaced by a draw given the rest of its row, and its label."""
+        rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
+
+        def fill(resp: Array, _: Array, block: Array) -> Array:
+            kernels = (resp.cumsum(axis=0)[:-1] < rng.random(len(block))).sum(axis=0)
+            return np.where(
+                np.isnan(block), self.kernel.draw_missing(self.params, block, kernels, rng), block
+            )
+
+        return self._by_block(X, labels, fill)
+
     def sample(
         self, n_samples: int, label: int | None = None, random_state: Any = None
     ) -> tuple[Array, Array, Array]:

@@ -146,6 +146,9 @@ def predict(
     proba: Annotated[
         bool, Option("--proba", "--probabilities", help="Add a probability for each class.")
     ] = False,
+    typicality: Annotated[
+        bool, Option("--typicality", help="Add how typical each row is, from 0 for an outlier to 1.")
+    ] = False,
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Copy a column to the output. Repeatable.")
     ] = None,
@@ -167,7 +170,7 @@ def predict(
       zmixfw predict birds.zmix new.csv --proba --keep id --out predictions.csv
     """
     layout = Layout(header, delimiter, decimal, encoding, sheet, skip_rows, missing or [])
-    _commands().predict(model, table, out, layout, keep or [], proba, as_json)
+    _commands().predict(model, table, out, layout, keep or [], proba, typicality, as_json)
 
 
 @app.command()
@@ -215,6 +218,9 @@ def evaluate(
 @app.command()
 def show(
     model: Model,
+    table: Annotated[
+        Path | None, Argument(metavar="[TABLE]", help="Rows to draw, coloured by their predictions.")
+    ] = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Also draw it, as .png, .svg or .pdf.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -222,9 +228,9 @@ def show(
 
     \b
     Example:
-      zmixfw show birds.zmix --plot birds.png
+      zmixfw show birds.zmix birds.csv --plot birds.png
     """
-    _commands().show(model, plot, as_json)
+    _commands().show(model, table, plot, as_json)
 
 
 @app.command()

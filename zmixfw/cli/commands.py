@@ -14,7 +14,6 @@ from zmixfw import MixtureClassifierCV, MixtureModel, list_parts, load, save
 from zmixfw.cli import output
 from zmixfw.cli.options import Recipe
 from zmixfw.cli.recipes import make_estimator, make_part
-from zmixfw.diagnostics import sharing_summary
 from zmixfw.estimators.progress import progress_bar
 from zmixfw.registry import get_registry
 from zmixfw.saving.files import replacing
@@ -45,7 +44,7 @@ def _check_output(out: Path | None, *inputs: Path) -> None:
 def _load(path: Path) -> Any:
     if isinstance(estimator := load(path), MixtureModel):
         raise ValueError(f"{path} holds a bare MixtureModel. Save the fitted estimator instead.")
-    return estimator
+    return getattr(estimator, "estimator_", estimator)
 
 
 def _training_set(path: Path, layout: Layout, roles: Roles, recipe: Recipe) -> tuple[Any, Features, Memory]:
@@ -75,7 +74,14 @@ def fit(path: Path, out: Path, layout: Layout, roles: Roles, recipe: Recipe, as_
 
 
 def predict(
-    model: Path, path: Path, out: Path | None, layout: Layout, keep: list[str], proba: bool, as_json: bool
+    model: Path,
+    path: Path,
+    out: Path | None,
+    layout: Layout,
+    keep: list[str],
+    proba: bool,
+    typical: bool,
+    as_json: bool,
 ) -> None:
     _check_output(out, model, path)
     if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv"):
@@ -88,16 +94,22 @@ def predict(
     used, predictions = output.report(features), estimator.predict(features.X).tolist()
     chances = estimator.predict_proba(features.X) if proba else np.empty((len(predictions), 0))
     outcomes = np.asarray(getattr(estimator, "classes_", range(chances.shape[1]))).tolist() if proba else []
+    scores = {"typicality": estimator.typicality(features.X)} if typical else {}
     if as_json:
         extra = {"classes": outcomes, "probabilities": chances} if proba else {}
-        text = output.as_json({**used, "kept": kept, "predictions": predictions, **extra}) + "\n"
+        text = output.as_json({**used, "kept": kept, "predictions": predictions, **extra, **scores}) + "\n"
     else:
         header = [
             *kept,
             "prediction" if hasattr(estimator, "classes_") else "cluster",
             *(f"P({k})" for k in outcomes),
+            *scores,
         ]
-        columns = [*kept.values(), predictions, *(map("{:.8g}".format, column) for column in chances.T)]
+        columns = [
+            *kept.values(),
+            predictions,
+            *(map("{:.8g}".format, column) for column in (*chances.T, *scores.values())),
+        ]
         text = output.as_csv(
             header, zip(*columns, strict=True), for_terminal=out is None and sys.stdout.isatty()
         )
@@ -192,33 +204,29 @@ def _description(estimator: Any) -> dict[str, Any]:
     return {**common, **fitted, "class_prior": model.class_prior, "weights": model.weights, "z": model.z}
 
 
-def show(model: Path, plot: Path | None, as_json: bool) -> None:
-    _check_output(plot, model)
-    estimator = _load(model)
-    is_tuned, description = isinstance(estimator, MixtureClassifierCV), _description(estimator)
+def show(model: Path, path: Path | None, plot: Path | None, as_json: bool) -> None:
+    _check_output(plot, model, *filter(None, [path]))
+    estimator, X, y = _load(model), None, None
+    if path is not None:
+        memory = Memory.from_plain(estimator.fitted_.schema.table)
+        X = for_prediction(
+            read_table(path, Layout(), estimator.columns_.names, memory), estimator.columns_, memory
+        ).X
+        y = estimator.predict(X) if hasattr(estimator, "classes_") else None
     if plot is not None:
         from zmixfw.plots import overview
 
-        figure = overview(estimator.estimators_[0] if is_tuned else estimator)
-        if is_tuned:
-            figure.suptitle(f"The weightiest of the averaged models, on {estimator.scales_[0]} columns")
+        figure = overview(estimator, X, y)
         with replacing(plot) as stream:
             figure.savefig(stream, format=plot.suffix[1:].lower() or "png", dpi=120)
+    summary = estimator.summary(X)
     if as_json:
-        print(output.as_json(description))
-        return
-    output.say(f"{model} holds {_headline(estimator)}: {description['estimator']}")
-    output.say(f"Features: {', '.join(map(str, description['features']))}")
-    if description["choice"]:
-        output.say(f"Chosen: {description['choice']}")
-    for name, finding in description["findings"].items():
-        output.say(f"  {name}: {finding}")
-    if not is_tuned:
-        output.say(
-            f"Iterations: {estimator.n_iter_}, {'converged' if estimator.converged_ else 'not converged'}"
-        )
-    for line in ["", *(estimator.summary() if is_tuned else sharing_summary(estimator)).split("\n")]:
-        output.say(line)
+        profile = {
+            name: [None if own != own else own for own in values] for name, values in summary.profile.items()
+        }
+        print(output.as_json({**_description(estimator), "profile": profile}))
+    else:
+        print(summary)
 
 
 def plugins(as_json: bool) -> None:

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from rich.cells import cell_len
 
 from zmixfw.survey import Finding
 from zmixfw.tables.features import Features
 from zmixfw.tables.roles import CATEGORICAL, LABEL, NUMERIC
-from zmixfw.text import printable, spreadsheet_text
+from zmixfw.text import aligned, printable, spreadsheet_text
 
 NAMES_SHOWN = 25
 UNUSABLE = ("dropped", "constant", "empty", "not in the model")
@@ -46,14 +45,7 @@ def as_csv(header: Sequence[Any], rows: Iterable[Sequence[Any]], for_terminal: b
 
 
 def print_table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
-    rows, columns = list(rows), []
-    for place, title in enumerate(header):
-        is_text = any(isinstance(row[place], str) and not row[place][:1].isdigit() for row in rows)
-        cells = [printable(cell) for cell in (title, *(row[place] for row in rows))]
-        width = max(widths := [cell_len(cell) for cell in cells])
-        pads = (" " * (width - own) for own in widths)
-        columns.append([cell + pad if is_text else pad + cell for cell, pad in zip(cells, pads, strict=True)])
-    print("\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)))
+    print(aligned([header, *rows]))
 
 
 def report_findings(findings: Mapping[Any, Finding]) -> None:

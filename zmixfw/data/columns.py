@@ -66,8 +66,8 @@ class Columns:
         if self.levels and not is_frame(template):
             raise ValueError("This model has categorical columns, so it needs a data frame, as in fit.")
 
-    def encode(self, X: Any) -> Array:
-        """Numbers (n, d), with codes for categories. A level that `fit` never saw is missing."""
+    def encode(self, X: Any, unseen: float = np.nan) -> Array:
+        """Numbers (n, d), with codes for categories. A level that `fit` never saw gets `unseen`."""
         if (frame := as_frame(X)) is None:
             return np.asarray(X)
         if not self.levels and (matrix := _plain_numbers(frame)) is not None:
@@ -75,7 +75,7 @@ class Columns:
         matrix = np.empty(frame.shape, order="F")
         for column, cells in enumerate(frame.iter_columns()):
             if column in self.levels:
-                matrix[:, column] = _codes(cells, self.levels[column])
+                matrix[:, column] = _codes(cells, self.levels[column], unseen)
             elif frames.holds_categories(cells):
                 first = plain(frames.present(cells)[1][0])
                 raise ValueError(f"Column {cells.name!r} held numbers in fit, but now holds {first!r}.")
@@ -139,7 +139,7 @@ def _plain_numbers(frame: Any) -> Array | None:
     return np.asarray(frame.to_native(), dtype=float if len(set(types)) > 1 else None)
 
 
-def _codes(cells: Any, levels: Sequence[Any]) -> Array:
+def _codes(cells: Any, levels: Sequence[Any], unseen: float) -> Array:
     places, values = frames.present(cells)
     found = frames.distinct(values)
     # 1 for "1" is another reading of the same file, not a new level.
@@ -151,7 +151,7 @@ def _codes(cells: Any, levels: Sequence[Any]) -> Array:
             f"Column {cells.name!r} held values like {levels[0]!r} in fit, but now holds {first!r}."
         )
     code_of = {level: code for code, level in enumerate(levels)}
-    known = {value: code_of.get(level, np.nan) for value, level in found.items()}
+    known = {value: code_of.get(level, unseen) for value, level in found.items()}
     codes = np.full(len(cells), np.nan)
     codes[places] = np.fromiter(map(known.get, values, repeat(np.nan)), float, len(values))
     return codes

@@ -115,9 +115,9 @@ class Schema:
         found = found or sketch(rows, len(self.classes)).looked_over(rows)
         return found.survey(rows, self.columns.names, self.columns.n_levels)
 
-    def matrix(self, X: Any) -> Array:
+    def matrix(self, X: Any, unseen: float = np.nan) -> Array:
         """The rows to predict, as numbers."""
-        matrix = self.columns.encode(X)
+        matrix = self.columns.encode(X, unseen)
         check_finite(matrix, self.columns.names)
         return matrix
 

@@ -64,5 +64,8 @@ class Average:
     def class_log_posterior(self, X: Array) -> Array:
         return log(self.class_posterior(X))
 
+    def typicality(self, X: Array) -> Array:
+        return self.voters[0][0].typicality(X)
+
     def likeliest_class(self, X: Array) -> Array:
         return np.asarray(self.class_posterior(X).argmax(axis=1))

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from zmixfw.arrays import Array
 from zmixfw.data.frames import is_frame
 from zmixfw.data.opening import open_source
-from zmixfw.data.source import Partition, Source
+from zmixfw.data.source import LocalSource, Partition, Source
 from zmixfw.kernels import Kernel
 from zmixfw.registry import KINDS, RUN_TIME, get_registry, register, resolve
 from zmixfw.survey import Finding
@@ -58,6 +58,21 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """By column name, the steps, spikes, sentinels and wild cells that training found and allowed for."""
         names = self.columns_.names
         return {names[column]: finding for column, finding in self.fitted_.seen.findings.items()}
+
+    def typicality(self, X: Any) -> Any:
+        """For each row, (n,): the chance that a row from the model, with the same gaps, is less likely.
+
+        It is uniform on rows like the training ones, so `typicality(X) < 0.01` flags 1% of those, and any
+        outliers or rows of an unknown class. A row with a new level gets 0. It is estimated from draws.
+
+        Example:
+            >>> from zmixfw import Mixture
+            >>> fitted = Mixture().fit(np.random.default_rng(0).normal(size=(1000, 1)))
+            >>> fitted.typicality([[0.0], [1.6], [9.0]]).round(1)
+            array([1. , 0.1, 0. ])
+        """
+        source, schema, predictor = self._open(X), self.fitted_.schema, self.fitted_.predictor
+        return source.map(lambda part: predictor.typicality(schema.matrix(part.X, unseen=-1)), np.empty(0))
 
     def holding(self, fitted: Any) -> Self:
         """A copy of this estimator that holds the given fitted value."""
@@ -124,6 +139,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"{name} requires y to be passed, but the target y is None. Use Mixture to cluster."
             )
         return self._open(X, y, sample_weight, afresh=afresh)
+
+    def _rows(self, X: Any, y: Any = None) -> tuple[Source, Array, Array | None]:
+        """The source, with all its rows as numbers, and their class numbers if y is given."""
+        source, schema = self._open(X, y), self.fitted_.schema
+        if not isinstance(source, LocalSource):
+            raise ValueError("This needs rows in memory. Call compute(), or apply it with map_partitions.")
+        labels = None if source.whole.y is None else schema.labels(source.whole.y)
+        return source, np.asarray(schema.matrix(source.whole.X), dtype=float), labels
 
     def _is_handful(self, X: Any) -> bool:
         """Whether X is a few rows that need none of the usual checks, which would take most of the time."""

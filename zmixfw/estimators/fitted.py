@@ -13,10 +13,12 @@ from zmixfw.data.schema import Schema
 from zmixfw.engine import Member
 from zmixfw.engine.state import Mark
 from zmixfw.estimators import calibration
+from zmixfw.estimators.drawing import Drawer
 from zmixfw.kernels import Kernel
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Finding, Survey
 from zmixfw.survey.findings import blanked, without_absurd_cells
+from zmixfw.survey.limits import Limits
 from zmixfw.survey.sketch import Sketch
 
 
@@ -29,6 +31,7 @@ class Seen:
         low, high: (d,), each column's range.
         plain_range: (2, d), the same without cells that were set aside. NaN where the family screens nothing.
         findings: By place, what was allowed for in each column.
+        limits: What draws and filled cells must respect.
     """
 
     totals: Array
@@ -36,19 +39,25 @@ class Seen:
     high: Array
     plain_range: Array
     findings: Mapping[int, Finding]
+    limits: Limits
 
     @classmethod
     def of(cls, survey: Survey, family: Kernel) -> "Seen":
         screened = family.screens(survey)
         findings = {column: finding for column, finding in survey.findings.items() if screened[column]}
         plain = blanked(np.vstack([survey.low, survey.high, survey.X]), findings)
-        return cls(survey.totals, survey.low, survey.high, _range(plain, screened), findings)
+        return cls(
+            survey.totals, survey.low, survey.high, _range(plain, screened), findings, Limits.of(survey)
+        )
 
     def widened(self, batch: Survey, ordinary: Array) -> "Seen":
         """After one more batch, whose survey has the ranges of all rows. `ordinary` are its plain rows."""
         plain = np.vstack([self.plain_range, blanked(ordinary, self.findings)])
         plain_range = _range(plain, ~np.isnan(self.plain_range[0]))
-        return Seen(self.totals + batch.totals, batch.low, batch.high, plain_range, self.findings)
+        limits = self.limits.widened(
+            np.vstack([np.full(len(self.low), np.nan), blanked(ordinary, self.findings)])
+        )
+        return Seen(self.totals + batch.totals, batch.low, batch.high, plain_range, self.findings, limits)
 
     @cached_property
     def _ordinary(self) -> Array:
@@ -72,7 +81,7 @@ def _range(X: Array, wanted: Array) -> Array:
     return np.where(wanted, [np.fmin.reduce(X), np.fmax.reduce(X)], np.nan)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Predictor:
     """Answers for numeric rows (n, d). It is all that a worker needs to predict, and holds no rows."""
 
@@ -80,6 +89,10 @@ class Predictor:
     seen: Seen
     names: Sequence[Any]
     temperature: float | None = None
+
+    @cached_property
+    def drawer(self) -> Drawer:
+        return Drawer(self.model, self.seen.limits, self.seen.findings)
 
     def checked(self, X: Array) -> Array:
         self.model.kernel.check_values(X, self.names)
@@ -118,7 +131,21 @@ class Predictor:
         return self.model.log_density(self.checked(X))
 
     def impute(self, X: Array, labels: Array | None) -> Array:
-        return np.where(np.isnan(X), self.model.impute(self._telling(X), labels), X)
+        if not (gaps := np.isnan(self.checked(X))).any():
+            return np.array(X, dtype=float)
+        return np.where(gaps, self.drawer.within_ends(self.model.impute(self._telling(X), labels)), X)
+
+    def draw_missing(self, X: Array, labels: Array | None, random_state: Any) -> Array:
+        drawn, rows = np.array(self.checked(X), dtype=float), np.flatnonzero(np.isnan(X).any(axis=1))
+        if len(rows):
+            cells = self.model.draw_missing(
+                self._telling(X[rows]), None if labels is None else labels[rows], random_state
+            )
+            drawn[rows] = np.where(np.isnan(X[rows]), self.drawer.plausible(cells), X[rows])
+        return drawn
+
+    def typicality(self, X: Array) -> Array:
+        return self.drawer.typicality(self.checked(X))
 
 
 @attrs.frozen(eq=False)

@@ -5,9 +5,11 @@ from typing import Any, Self
 
 import attrs
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, slices
 from zmixfw.compute.threads import hold_blas
 from zmixfw.constraints import Constraint
 from zmixfw.data.frames import is_frame
@@ -19,6 +21,7 @@ from zmixfw.estimators.base import Estimator, fitted_attribute
 from zmixfw.estimators.fitted import Fitted
 from zmixfw.estimators.progress import Callback, Watch
 from zmixfw.estimators.strange import warm_start
+from zmixfw.estimators.summary import Summary, summarise
 from zmixfw.estimators.training import Options
 from zmixfw.kernels import Kernel
 from zmixfw.part import check_number
@@ -27,6 +30,7 @@ from zmixfw.survey import Survey
 from zmixfw.trainers import Trainer
 
 USUAL_TOL = 1e-6
+DRAWN_CELLS = 2**20
 
 
 class Generative(Estimator):
@@ -189,12 +193,55 @@ class Generative(Estimator):
             )
         return filled
 
+    def draw_missing(
+        self, X: Any, y: Any = None, *, n_draws: int = 20, random_state: Any = None
+    ) -> list[Any]:
+        """Copies of X (n, d), each with its missing cells drawn given the rest of their rows.
+
+        Their spread shows how much a cell is in doubt, for multiple imputation or for an interval on any
+        column. A classifier uses the labels `y` (n,) where they are known. `random_state` defaults to the
+        estimator's.
+
+        Example:
+            >>> from zmixfw import Mixture
+            >>> X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 2000)
+            >>> draws = Mixture(random_state=0).fit(X).draw_missing([[1.0, np.nan]], n_draws=500)
+            >>> np.quantile(draws, [0.1, 0.9], axis=0)[:, 0, 1].round().astype(int)  # an 80% interval
+            array([0, 2])
+        """
+        check_number("n_draws", n_draws, 1, whole=True)
+        (source, rows, labels), tables = self._rows(X, y), list[Any]()
+        rng = check_random_state(self.random_state if random_state is None else random_state)
+        for some in slices(0, n_draws, max(DRAWN_CELLS // rows.size, 1)):
+            count = some.stop - some.start
+            copies = np.tile(rows, (count, 1)), None if labels is None else np.tile(labels, count)
+            tables += np.split(self.fitted_.predictor.draw_missing(*copies, rng), count)
+        return (
+            [self.columns_.fill(source.template, own) for own in tables]
+            if is_frame(source.template)
+            else tables
+        )
+
+    def summary(self, X: Any = None) -> Summary:
+        """What was chosen, and each kernel's size, classes and profile. Print it, or show it in a notebook.
+
+        The columns that set a kernel apart come first. Only a family with no sampler needs the rows X (n, d).
+
+        Example:
+            >>> from zmixfw import Mixture
+            >>> Mixture(2).fit([[0.1], [0.2], [5.1], [5.2]]).summary().splitlines()[0]
+            'A mixture of 2 clusters, fitted to 4 rows and 1 column.'
+        """
+        check_is_fitted(self)
+        return summarise(self.fitted_, is_classifier(self), None if X is None else self._rows(X)[1])
+
     def _sample(self, n_samples: int, label: int | None, random_state: Any) -> tuple[Any, Array, Array]:
         model, columns = self.model_, self.columns_
         check_number("n_samples", n_samples, 1, whole=True)
         X, classes, kernels = model.sample(
             n_samples, label, self.random_state if random_state is None else random_state
         )
+        X = self.fitted_.predictor.drawer.plausible(X)
         return columns.decode(X) if columns.from_frame else X, classes, kernels
 
     def bic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

@@ -18,6 +18,7 @@ from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.fitted import Seen
 from zmixfw.estimators.labelled import Labelled
 from zmixfw.estimators.progress import progress_bar
+from zmixfw.estimators.summary import Summary
 from zmixfw.estimators.training import Options
 from zmixfw.estimators.tuning.candidates import Candidate, default_parts, quick, refined
 from zmixfw.estimators.tuning.folds import MAX_TUNING_ROWS, tuning_rows
@@ -163,16 +164,18 @@ class MixtureClassifierCV(Labelled):
             brier=calibration.brier(average, folds.truth, folds.weights),
         )
 
-    def summary(self) -> str:
-        """What was chosen and why: every trial, best first, with its held-out figures and its weight."""
+    def summary(self, X: Any = None) -> Summary:
+        """Every trial with its held-out figures and its weight, and then the weightiest model's summary."""
         names = "weight", "brier", "error", "temperature", "n_kernels", "scale", "candidate"
         rows = sorted(
             zip(*(self.cv_results_[name] for name in names), strict=True), key=lambda row: (-row[0], row[1])
         )
-        lines = ["{:6.2f}  {:6.4f}  {:6.2%}  {:11.2f}  {:7}  {:5}  {}".format(*row) for row in rows]
-        heading = "weight   Brier   error  temperature  kernels  scale  candidate"
+        forms = ".2f", ".4f", ".2%", ".2f", "", "", ""
+        table = [["weight", "Brier", "error", "temperature", "kernels", "scale", "candidate"]]
+        table += [list(map(format, row, forms)) for row in rows]
         total = f"Their average, on held-out rows: Brier {self.brier_:.4f}, error {self.error_:.2%}."
-        return "\n".join([heading, *lines, total])
+        first = self.estimators_[0].summary(X)
+        return Summary([table, total, "The weightiest model:", *first.blocks], first.profile)
 
 
 def _voter(trial: Trial, weight: float, schema: Schema, whole: Survey, seed: int, copy: int) -> Voter:

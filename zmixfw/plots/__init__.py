@@ -1,30 +1,55 @@
-"""Pictures of fitted estimators. Needs the `plot` extra. Each function takes `ax`, and returns the axes.
+"""Pictures of fitted estimators. Needs the `plot` extra. Each `plot_` function takes `ax`, and returns it."""
 
-Example:
-    >>> from sklearn.datasets import load_iris
-    >>> from zmixfw import MixtureClassifier
-    >>> X, y = load_iris(return_X_y=True)
-    >>> ax = plot_kernels(MixtureClassifier().fit(X, y), X, y, ax=Figure().subplots())
-"""
-
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from zmixfw.plots.charts import plot_choice, plot_history, plot_lambda, plot_sharing
-from zmixfw.plots.kernels import CannotDraw, plot_kernels
+from zmixfw.plots.kernels import plot_kernels
+from zmixfw.plots.profiles import plot_profiles
+from zmixfw.plots.style import CannotDraw, single
 
-__all__ = ["overview", "plot_choice", "plot_history", "plot_kernels", "plot_lambda", "plot_sharing"]
+__all__ = [
+    "overview",
+    "plot_choice",
+    "plot_history",
+    "plot_kernels",
+    "plot_lambda",
+    "plot_profiles",
+    "plot_sharing",
+]
 
 
-def overview(estimator: Any) -> Figure:
-    """A figure with every picture that a model allows without its data."""
-    figure = Figure(figsize=(15, 8), layout="constrained")
-    axes = figure.subplot_mosaic("KS;KH", width_ratios=[5, 4], height_ratios=[3, 2])
-    axes["K"].set_visible(False)
-    with suppress(CannotDraw):
-        plot_kernels(estimator, ax=axes["K"]).set_visible(True)
-    plot_sharing(estimator, ax=axes["S"])
-    plot_history(estimator, ax=axes["H"])
+def overview(estimator: Any, X: Any = None, y: Any = None) -> Figure:
+    """A figure with each picture that has something to say of this model, over the rows X and y if given.
+
+    Example:
+        >>> from zmixfw import Mixture
+        >>> figure = overview(Mixture(2).fit([[0.1], [0.2], [5.1], [5.2]]))
+        >>> figure.axes[0].get_title()
+        'Where the clusters lie'
+    """
+    one, panels = single(estimator), list[Callable[..., Any]]()
+    for panel in (partial(plot_kernels, one, X, y), partial(plot_profiles, one, X))[
+        : 1 + (one.model_.n_kernels > 1)
+    ]:
+        with suppress(CannotDraw):
+            panel(ax=Figure().subplots())
+            panels.append(panel)
+    if ((one.model_.class_given_kernel > 0.01).sum(axis=1) > 1).any():
+        panels.append(partial(plot_sharing, one))
+    if one is not estimator or hasattr(one, "choice_"):
+        panels.append(partial(plot_choice, estimator))
+    if not panels or not one.converged_:
+        panels.append(partial(plot_history, one))
+
+    n_columns = len(panels) if len(panels) < 4 else -(-len(panels) // 2)
+    figure = Figure(figsize=(7.5 * n_columns, 6 * -(-len(panels) // n_columns)), layout="constrained")
+    for place, draw in enumerate(panels, 1):
+        draw(ax=figure.add_subplot(-(-len(panels) // n_columns), n_columns, place))
+    if one is not estimator:
+        figure.suptitle(f"The weightiest of {len(estimator.estimators_)} averaged models, and all the trials")
     return figure

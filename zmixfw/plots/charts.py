@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import validation_curve
 from sklearn.utils.validation import check_is_fitted
 
-from zmixfw.plots.style import axes, class_labels, label
+from zmixfw.plots.style import axes, class_labels, label, single
 
 NAMED_LINES = 5
 
@@ -64,8 +64,15 @@ def plot_choice(estimator: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_sharing(estimator: Any, *, ax: Axes | None = None) -> Axes:
-    """The weights π as a matrix of classes by kernels, grouped by main class. Masked weights are grey."""
-    check_is_fitted(estimator)
+    """The weights π as a matrix of classes by kernels, grouped by main class. Masked weights are grey.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> from zmixfw import MixtureClassifier
+        >>> plot_sharing(MixtureClassifier(1).fit([[0], [1]], [0, 1]), ax=Figure().subplots()).get_xlabel()
+        'kernel'
+    """
+    estimator = single(estimator)
     model, ax = estimator.model_, axes(ax)
     order = np.argsort(model.class_given_kernel.argmax(axis=1), kind="stable")
     weights = np.where(model.z, model.weights, np.nan)[order].T
@@ -82,13 +89,20 @@ def plot_sharing(estimator: Any, *, ax: Axes | None = None) -> Axes:
     ax.set_yticks(
         range(0, model.n_classes, class_step), class_labels(estimator)[::class_step], fontsize="small"
     )
-    ax.set(xlabel="kernel", title="Which classes use which kernels")
+    ax.set(xlabel="kernel", title="Which classes use which kernels" if model.n_classes > 1 else "Weights")
     return ax
 
 
 def plot_history(estimator: Any, *, ax: Axes | None = None) -> Axes:
-    """The objective by iteration, one line for each run. Each run has an objective of its own."""
-    check_is_fitted(estimator)
+    """The objective by iteration, one line for each run. Each run has an objective of its own.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> from zmixfw import Mixture
+        >>> len(plot_history(Mixture().fit([[0], [1]]), ax=Figure().subplots()).lines)
+        1
+    """
+    estimator = single(estimator)
     ax, start = axes(ax), 0
     for number, history in enumerate(estimator.history_, 1):
         ax.plot(start + np.arange(len(history)), history, marker=".", label=f"run {number}")
@@ -118,6 +132,13 @@ def plot_lambda(
     """Cross-validated error against λ, with one standard error, for a `MixtureClassifier` or copies of it.
 
     A constraint with no `lam` option is replaced by "aprbf".
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> from zmixfw import MixtureClassifier
+        >>> X, y = np.arange(20)[:, None], np.arange(20) > 9
+        >>> plot_lambda(MixtureClassifier(2), X, y, [0, 1], cv=2, ax=Figure().subplots()).get_ylabel()
+        'cross-validated error (%)'
     """
     estimator, ax = clone(estimator), axes(ax)
     if "constraint__lam" not in estimator.get_params():

@@ -6,21 +6,18 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.arrays import Array
-from zmixfw.data.source import checked_partition
+from zmixfw.estimators.profiles import kernel_rows, largest_kernels
 from zmixfw.model import MixtureModel
-from zmixfw.plots.style import axes, class_labels, colours, label
+from zmixfw.plots.style import CannotDraw, axes, class_labels, colours, label, numeric_rows, single
 
-DRAWS = 2000
+NUMBERED = 40
+KERNELS_SHOWN = 300
+COLUMNS_WEIGHED = 40
 ROWS_SHOWN = 3000
 GRID = 300
 SHARED_FROM = 0.05
-
-
-class CannotDraw(ValueError):
-    """The model has nothing to draw on a plane."""
 
 
 def plot_kernels(
@@ -33,19 +30,26 @@ def plot_kernels(
 ) -> Axes:
     """Draw each kernel's two-deviation ellipse. A shared kernel is bold, in its classes' colours by share.
 
-    With more than two numeric features, the plane is the one that best separates the kernels, and the regions
-    are those of Gaussians with the kernels' moments on it. With one feature, the class densities are drawn.
+    The axes are the two numeric columns that best part the kernels. If the model has others too, the regions
+    are those of Gaussians with the kernels' moments in these two. With one column, it draws the densities.
     If `ax` has both its limits set, the regions fill them.
 
     Args:
-        estimator: A fitted `MixtureClassifier` or `Mixture`, of any family.
+        estimator: A fitted estimator, of any family.
         X, y: Rows (n, d) and labels (n,) to show. A family with no sampler needs X.
         columns: Two numeric columns to use as the plane, by name or number. Default: as above.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> from sklearn.datasets import load_iris
+        >>> from zmixfw import MixtureClassifier
+        >>> X, y = load_iris(return_X_y=True, as_frame=True)
+        >>> plot_kernels(MixtureClassifier(3).fit(X, y), X, y, ax=Figure().subplots()).get_xlabel()
+        'petal length (cm)'
     """
-    check_is_fitted(estimator)
-    model, names = estimator.model_, list(estimator.columns_.names)
-    rows = None if X is None else estimator.columns_.encode(checked_partition(X, y, None).X).astype(float)
-    numeric = [place for place in range(len(names)) if place not in estimator.columns_.levels]
+    estimator = single(estimator)
+    model, names, rows = estimator.model_, list(estimator.columns_.names), numeric_rows(estimator, X)
+    numeric = [place for place, own in enumerate(model.kernel.supports(len(names))) if own.values != "seen"]
     if columns is not None:
         chosen = [names.index(column) if column in names else column for column in columns]
         if len(chosen) != 2 or not set(chosen) <= set(numeric):
@@ -55,10 +59,14 @@ def plot_kernels(
         numeric = chosen
     if not numeric:
         raise CannotDraw("The model has no numeric column to draw.")
-    live = np.flatnonzero(model.weights @ model.class_prior > 1e-9)
-    plane = np.eye(len(numeric)) if len(numeric) <= 2 else _best_plane(model, live, rows, numeric)
-    moments = [_moments(_typical_rows(model, j, rows)[:, numeric] @ plane) for j in live.tolist()]
-    means, covariances = (np.array(values) for values in zip(*moments, strict=True))
+    live = largest_kernels(estimator.fitted_, KERNELS_SHOWN)
+    try:
+        draws = kernel_rows(estimator.fitted_, live, rows, respectful=False)
+    except NotImplementedError:
+        raise CannotDraw(f"{type(model.kernel).__name__} has no sampler, so pass the rows X.") from None
+    if len(numeric) > 2:
+        numeric = _best_columns(draws, (model.weights @ model.class_prior)[live], numeric)
+    means, covariances = map(np.array, zip(*(_moments(own[:, numeric]) for own in draws), strict=True))
     # A clustering is drawn as if each kernel were a class.
     is_clustering = not hasattr(estimator, "classes_")
     joint = (np.diag(model.weights[:, 0]) if is_clustering else model.weights * model.class_prior)[live]
@@ -66,6 +74,11 @@ def plot_kernels(
     palette, ax = colours(joint.shape[1]), axes(ax)
     reach = 3 * np.sqrt(covariances.diagonal(0, 1, 2))
     box = np.array([(means - reach).min(axis=0), (means + reach).max(axis=0)])
+    if (
+        rows is not None and not np.isnan(rows[:, numeric]).all(axis=0).any()
+    ):  # the rows matter more than the kernels' tails
+        low, high = np.nanquantile(rows[:, numeric], [0.002, 0.998], axis=0)
+        box = np.where(high > low, [low - 0.12 * (high - low), high + 0.12 * (high - low)], box)
     if len(numeric) > 1 and not ax.get_autoscale_on():
         box = np.transpose([ax.get_xlim(), ax.get_ylim()])
     grid = np.stack(np.meshgrid(*(np.linspace(low, high, GRID) for low, high in box.T)), axis=-1).reshape(
@@ -88,31 +101,21 @@ def plot_kernels(
         ax.imshow(regions, extent=tuple(box.T.ravel()), origin="lower", aspect="auto", alpha=0.13)
         for mean, covariance, own in zip(means, covariances, shares, strict=True):
             _outline(ax, mean, covariance, own, palette)
-        titles = (
-            [label(names[place]) for place in numeric]
-            if len(numeric) == 2
-            else ["projection 1", "projection 2"]
+        ax.set(
+            xlabel=label(names[numeric[0]]), ylabel=label(names[numeric[1]]), xlim=box[:, 0], ylim=box[:, 1]
         )
-        ax.set(xlabel=titles[0], ylabel=titles[1], xlim=box[:, 0], ylim=box[:, 1])
+    heights = means[:, 1] if len(numeric) > 1 else np.exp(flat.log_density(means))
+    for j, place, height in zip(live, means[:, 0], heights, strict=True) if 1 < len(live) <= NUMBERED else ():
+        backing = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.8}
+        ax.annotate(
+            str(j), (place, height), ha="center", va="center", fontsize="small", bbox=backing, zorder=4
+        )
+    ax.ticklabel_format(useOffset=False)
+    ax.set_title(f"Where the {'clusters' if is_clustering else 'kernels'} lie")
     if rows is not None:
-        _scatter(ax, estimator, rows, y, numeric, plane, palette)
+        _scatter(ax, estimator, rows, y, numeric, palette)
     _legend(ax, legend, palette, any_shared=bool(((shares >= SHARED_FROM).sum(axis=1) > 1).any()))
     return ax
-
-
-def _typical_rows(model: MixtureModel, kernel: int, rows: Array | None) -> Array:
-    """Draws from one kernel. They give moments for any family, so none needs drawing code of its own."""
-    rng = np.random.default_rng(0)
-    try:
-        return model.kernel.sample(model.params, np.full(DRAWS, kernel), rng)
-    except NotImplementedError:
-        if rows is None:
-            raise CannotDraw(f"{type(model.kernel).__name__} has no sampler, so pass the rows X.") from None
-    rows = rows[:: -(-len(rows) // ROWS_SHOWN)]
-    chances = model.kernel_posterior(rows)[:, kernel] + 1e-12
-    return rng.choice(
-        np.where(np.isnan(rows), np.nanmean(rows, axis=0), rows), DRAWS, p=chances / chances.sum()
-    )
 
 
 def _moments(points: Array) -> tuple[Array, Array]:
@@ -124,22 +127,25 @@ def _moments(points: Array) -> tuple[Array, Array]:
     return points.mean(axis=0), covariance + np.diag(1e-6 * covariance.diagonal() + 1e-200)
 
 
-def _best_plane(model: MixtureModel, live: Array, rows: Array | None, numeric: list[int]) -> Array:
-    """Two directions (d, 2) in which the kernels lie furthest apart, measured by their own spread."""
-    sizes, means, residuals = (model.weights @ model.class_prior)[live], [], []
-    for j, size in zip(live, sizes, strict=True):
-        draws = _typical_rows(model, j, rows)[:, numeric]
-        means.append(np.median(draws, axis=0))
-        residuals.append((draws - means[-1])[: int(size * DRAWS) + 1])
-    within = np.vstack(residuals)
-    units = within.std(axis=0) + 1e-300
-    _, spreads, turn = np.linalg.svd(within / units / np.sqrt(len(within)), full_matrices=False)
-    whitener = turn.T / np.sqrt(spreads**2 + 0.05) / units[:, None]
-    between = (np.array(means) - sizes @ np.array(means)) @ whitener * np.sqrt(sizes)[:, None]
-    # With fewer than three kernels, the widest directions within them fill the plane.
-    directions = np.linalg.svd(np.vstack([between, 1e-3 * np.diag(spreads)[:2]]), full_matrices=False)[2]
-    plane: Array = whitener @ directions[:2].T
-    return plane
+def _best_columns(draws: list[Array], sizes: Array, numeric: list[int]) -> list[int]:
+    """The two columns in which the kernels lie furthest apart, measured by their own spread."""
+    means, sizes = np.array([np.median(own[:, numeric], axis=0) for own in draws]), sizes / sizes.sum()
+    within = np.vstack(
+        [
+            own[: int(size * len(own)) + 1, numeric] - mean
+            for own, size, mean in zip(draws, sizes, means, strict=True)
+        ]
+    )
+    units = within.std(axis=0) + 0.1 * means.std(axis=0) + 1e-100
+    between = (means - sizes @ means) / units * np.sqrt(sizes)[:, None]
+    best = np.argsort(-(between**2).sum(axis=0), kind="stable")[:COLUMNS_WEIGHED]
+    between, within = between[:, best], within[:, best] / units[best]
+    inner = within.T @ within / len(within) + 0.02 * np.eye(len(best))
+    pairs = np.transpose(np.triu_indices(len(best), 1))
+    total, own = (
+        matrix[pairs[:, :, None], pairs[:, None]] for matrix in (inner + between.T @ between, inner)
+    )
+    return [numeric[place] for place in best[pairs[(np.linalg.det(total) / np.linalg.det(own)).argmax()]]]
 
 
 def _outline(ax: Axes, mean: Array, covariance: Array, shares: Array, palette: Array) -> None:
@@ -154,9 +160,7 @@ def _outline(ax: Axes, mean: Array, covariance: Array, shares: Array, palette: A
         ax.plot(*arc, color=palette[k], linewidth=width, solid_capstyle="butt", zorder=3)
 
 
-def _scatter(
-    ax: Axes, estimator: Any, rows: Array, y: Any, numeric: list[int], plane: Array, palette: Array
-) -> None:
+def _scatter(ax: Axes, estimator: Any, rows: Array, y: Any, numeric: list[int], palette: Array) -> None:
     shown = np.random.default_rng(0).permutation(len(rows))[:ROWS_SHOWN]
     rows, tints = rows[shown], np.full((len(shown), 4), 0.5)
     if not hasattr(estimator, "classes_"):
@@ -164,7 +168,7 @@ def _scatter(
     elif y is not None:
         for colour, name in zip(palette, estimator.classes_, strict=True):
             tints[np.asarray(y)[shown] == name] = colour
-    points = (estimator.model_.impute(rows) if np.isnan(rows).any() else rows)[:, numeric] @ plane
+    points = rows[:, numeric]
     heights = points[:, 1] if len(numeric) > 1 else np.zeros(len(points))
     ax.scatter(points[:, 0], heights, s=6, c=tints, alpha=0.45, linewidths=0, zorder=2)
 

@@ -5,11 +5,30 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.arrays import Array
+from zmixfw.data.source import checked_partition
 from zmixfw.text import printable
 
 LONGEST_LABEL = 28
+
+
+class CannotDraw(ValueError):
+    """The model has nothing to show in this picture."""
+
+
+def single(estimator: Any) -> Any:
+    """The fitted estimator, or the weightiest of those that it averages."""
+    check_is_fitted(estimator)
+    return getattr(estimator, "estimators_", [estimator])[0]
+
+
+def numeric_rows(estimator: Any, X: Any) -> Array | None:
+    if X is None:
+        return None
+    estimator.columns_.check(X := checked_partition(X, None, None).X)
+    return np.asarray(estimator.columns_.encode(X), dtype=float)
 
 
 def axes(ax: Axes | None) -> Axes:

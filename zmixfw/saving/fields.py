@@ -14,11 +14,13 @@ from zmixfw.engine.state import Mark
 from zmixfw.estimators.average import Tuned, Voter
 from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.fitted import Checkpoint, Choice, Fitted, Seen
+from zmixfw.estimators.imputer import MixtureImputer
 from zmixfw.estimators.mixture import Mixture
 from zmixfw.estimators.tuned_classifier import MixtureClassifierCV
 from zmixfw.model import MixtureModel
 from zmixfw.saving.values import is_registered
 from zmixfw.survey import Finding
+from zmixfw.survey.limits import Limits
 
 Fields: TypeAlias = dict[str, Any]
 CHOICE = "description", "kernel", "constraint", "trials", "temperature", "error"
@@ -40,6 +42,17 @@ def read_estimator(fields: Fields) -> Any:
     estimator = ESTIMATORS[fields["name"]](**fields["options"])
     read = _read_tuned if isinstance(estimator, MixtureClassifierCV) else _read_fitted
     return estimator if fields["fitted"] is None else estimator.holding(read(fields["fitted"]))
+
+
+def write_imputer(imputer: MixtureImputer) -> Fields:
+    return {"options": imputer.get_params(deep=False), "estimator": getattr(imputer, "estimator_", None)}
+
+
+def read_imputer(f: Fields) -> MixtureImputer:
+    imputer = MixtureImputer(**f["options"])
+    if f["estimator"] is not None:
+        imputer.estimator_ = f["estimator"]
+    return imputer
 
 
 def write_model(model: MixtureModel) -> Fields:
@@ -86,18 +99,33 @@ def _write_data(schema: Schema, seen: Seen) -> Fields:
         "totals": seen.totals,
         "range": np.array([seen.low, seen.high]),
         "plain_range": seen.plain_range,
+        "ends": seen.limits.ends,
+        "heaps": seen.limits.heaps,
+        "whole": seen.limits.whole,
         "findings": [[*item] for item in seen.findings.items()],
     }
 
 
 def _read_data(f: Fields) -> tuple[Schema, Seen]:
     columns = Columns(f["names"], dict(f["levels"]), f["frame"] is not None, f["frame"] or "pandas")
-    _agree("features", len(columns.names), f["range"].shape[1], f["plain_range"].shape[1])
+    _agree(
+        "features",
+        len(columns.names),
+        f["range"].shape[1],
+        *(f[name].shape[-1] for name in ("plain_range", "ends", "heaps", "whole")),
+    )
     _agree("classes", len(f["classes"]), len(f["totals"]) - 1)
     low, high = f["range"]
     return (
         Schema(columns, f["classes"], f["unlabeled"], Weighing(*f["weights"]), f["table"]),
-        Seen(f["totals"], low, high, f["plain_range"], dict(f["findings"])),
+        Seen(
+            f["totals"],
+            low,
+            high,
+            f["plain_range"],
+            dict(f["findings"]),
+            Limits(f["ends"], f["heaps"], f["whole"]),
+        ),
     )
 
 
@@ -266,11 +294,13 @@ def _agree(what: str, *sizes: Any) -> None:
 
 WRITERS: dict[type, tuple[str, Callable[[Any], Fields]]] = {
     **dict.fromkeys(ESTIMATORS.values(), ("estimator", write_estimator)),
+    MixtureImputer: ("imputer", write_imputer),
     MixtureModel: ("model", write_model),
     Finding: ("finding", write_finding),
 }
 READERS: dict[str, Callable[[Fields], Any]] = {
     "estimator": read_estimator,
+    "imputer": read_imputer,
     "model": read_model,
     "finding": read_finding,
 }

@@ -13,6 +13,7 @@ from zmixfw.model import MixtureModel
 from zmixfw.registry import resolve
 from zmixfw.saving import values
 from zmixfw.saving.fields import Fields, read_estimator, read_model
+from zmixfw.survey.limits import Limits
 from zmixfw.trainers import Trainer
 
 FAR = np.array([1e150, 1e-13])
@@ -49,6 +50,7 @@ def _data(old: Fields, totals: Any, ranges: Any) -> Fields:
         "totals": totals,
         "range": np.array(ranges),
         "plain_range": np.full(np.shape(ranges), np.nan),
+        **attrs.asdict(Limits.by_sign(np.array(ranges)), recurse=False),
         "findings": [],
     }
 

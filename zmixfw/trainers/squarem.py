@@ -20,7 +20,7 @@ HOPELESS = 10.0  # nats a row: a leap that loses more has left the range in whic
 class Squarem(Trainer):
     """Extrapolates from two EM steps, and settles with a third. An iteration takes about three passes.
 
-    Once EM crawls, it extrapolates from the last few iterations together (Zhou, Alexander and Lange, 2011). It
+    Once EM crawls, it extrapolates from several iterations together (Zhou, Alexander and Lange, 2011). It
     takes the plain steps instead whenever a leap leaves a domain or lowers the objective.
 
     Example:
@@ -71,10 +71,8 @@ def _by_secants(
     """The latest pairs of EM steps, and leaps to where they say that the steps would die out."""
     chart, end = Chart(problem.free_domains, path[0].params), path[2]
     places = [np.hstack([chart.to_free(own.params), np.sqrt(own.weights), np.sqrt(own.r)]) for own in path]
-    firsts, seconds = (
-        np.vstack([*memory.get(name, []), (after - before).ravel()])[-SECANTS:]
-        for name, before, after in (("firsts", *places[:2]), ("seconds", *places[1:]))
-    )
+    changes = dict(zip(("firsts", "seconds"), np.diff(places, axis=0).reshape(2, -1), strict=True))
+    firsts, seconds = (np.vstack([*memory.get(name, ()), own])[-SECANTS:] for name, own in changes.items())
     memory, norms = {"firsts": firsts, "seconds": seconds}, np.linalg.norm(firsts, axis=1, keepdims=True)
     if len(firsts) < 2 or not norms.all() or not np.isfinite(norms).all():
         return memory, []

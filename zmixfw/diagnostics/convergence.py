@@ -5,21 +5,17 @@ from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.arrays import Array
 from zmixfw.compute.threads import hold_blas
 from zmixfw.constraints import Shared
-from zmixfw.data.opening import open_source
+from zmixfw.diagnostics.problems import fitted_of, problems_of
 from zmixfw.domains import Chart
 from zmixfw.engine import Problem, State
 from zmixfw.engine.compromise import find_compromises
-from zmixfw.estimators.fitted import Fitted
-from zmixfw.estimators.training import continuation
+from zmixfw.estimators.summary import classes_in_words
 from zmixfw.kernels.ascent import STEP
 
-NOTABLE_SHARE = 0.01
 MAX_COORDINATES = 8
 
 
@@ -82,20 +78,10 @@ def diagnose(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -
         >>> diagnose(MixtureClassifier(1, constraint="shared").fit(X, y), X, y).types
         array([2])
     """
-    fitted, source = (
-        _fitted(estimator),
-        open_source(X, y if is_classifier(estimator) else None, sample_weight),
-    )
-    if y is None and is_classifier(estimator):
-        raise ValueError("A classifier is diagnosed with its labels. Pass y.")
-    fitted.schema.columns.check(source.template)
     own, shared, verdicts = [], [], []
     with hold_blas():
-        survey = fitted.schema.survey(source.rows(fitted.schema.batches))
-        fitted.model.kernel.check_data(survey, fitted.n_kernels)
-        for problem, point in (
-            (continuation(fitted, own, survey), own.state.point) for own in fitted.members
-        ):
+        for problem, member in problems_of(estimator, X, y, sample_weight):
+            point = member.state.point
             state = problem.expect(point)
             own.append(_residuals(problem, state))
             if np.isin(point.r, (0, 1)).all() and not problem.constraint.defines("log_prior", "update"):
@@ -110,13 +96,6 @@ def diagnose(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -
     types, statistic, dof, p_value = columns
     worst_own, worst_shared = (Residuals(*np.max(found, axis=0).tolist()) for found in (own, shared))
     return Diagnosis(worst_own, worst_shared, types, statistic, dof, p_value, list(_sharing(estimator)))
-
-
-def _fitted(estimator: Any) -> Fitted:
-    check_is_fitted(estimator)
-    if not isinstance(fitted := getattr(estimator, "fitted_", None), Fitted):
-        raise TypeError(f"This needs a MixtureClassifier or a Mixture, not a {type(estimator).__name__}.")
-    return fitted
 
 
 def _residuals(problem: Problem, state: State) -> Residuals:
@@ -141,11 +120,7 @@ def _residuals(problem: Problem, state: State) -> Residuals:
 
 def _sharing(estimator: Any) -> Iterator[str]:
     labels = np.asarray(getattr(estimator, "classes_", ["all"])).tolist()
-    for shares in estimator.model_.class_given_kernel:
-        notable = [
-            k for k in np.argsort(-shares, kind="stable") if shares[k] >= min(NOTABLE_SHARE, shares.max())
-        ]
-        yield ", ".join(f"{labels[k]!r} {shares[k]:.0%}" for k in notable) if shares.any() else "empty"
+    return (classes_in_words(shares, labels) for shares in estimator.model_.class_given_kernel)
 
 
 def sharing_summary(estimator: Any) -> str:
@@ -157,7 +132,7 @@ def sharing_summary(estimator: Any) -> str:
         kernel   rows  classes
              0 100.0%  'a' 75%, 'b' 25%
     """
-    model = _fitted(estimator).model
+    model = fitted_of(estimator).model
     sizes = model.weights @ model.class_prior
     if not hasattr(estimator, "classes_"):
         return "\n".join(["kernel   rows", *(f"{j:6} {size:6.1%}" for j, size in enumerate(sizes))])
