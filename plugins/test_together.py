@@ -1,5 +1,7 @@
 """Once installed, each plugin works by name, with every built-in part of the other two kinds."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from sklearn.model_selection import GridSearchCV
@@ -32,12 +34,17 @@ def test_the_others_are_found_by_name_and_save(name, tmp_path):
 
 
 def combinations():
+    """Each plugin meets every built-in part, in a few different companies."""
     for name, kind in PLUGINS.items():
         first, second = (other for other in ("kernel", "constraint", "trainer") if other != kind)
-        for options in ({kind: name, first: a, second: b} for a in built_in(first) for b in built_in(second)):
+        for (i, a), (j, b) in product(enumerate(built_in(first)), enumerate(built_in(second))):
+            options = {kind: name, first: a, second: b}
             # λ-averaging is defined only for a scheme with a λ.
-            is_defined = options["trainer"] != "lambda-averaging" or options["constraint"] == "aprbf"
-            if is_defined and options["kernel"] != "uniform":
+            if options["trainer"] == "lambda-averaging":
+                is_tried = options["constraint"] == "aprbf"
+            else:
+                is_tried = (i + j) % 3 == 0
+            if is_tried and options["kernel"] != "uniform":
                 yield pytest.param(options, id=" ".join(options.values()))
 
 

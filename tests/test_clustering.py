@@ -54,7 +54,7 @@ def test_each_form_reaches_mclusts_fit(form, which):
     assert_has_form(fitted.model_.params["covariances"], form)
 
 
-@pytest.mark.parametrize(("form", "trainer"), zip(FORMS, ["gem", "hard", "squarem"] * 5, strict=False))
+@pytest.mark.parametrize(("form", "trainer"), [*zip(FORMS, ["gem", "hard", "squarem"] * 5, strict=False)])
 def test_a_form_holds_with_a_prior_gaps_weights_and_a_constant_column(form, trainer, tmp_path):
     X, y = IRIS
     X, weights = np.column_stack([with_gaps(X, 0.1), np.full(150, 7)]), np.arange(150) % 3 + 0.5

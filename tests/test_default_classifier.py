@@ -233,3 +233,15 @@ def test_levels_may_shrink_towards_their_overall_shares():
     np.testing.assert_allclose(
         fitted.model_.params["probabilities"][:, 1], (np.array([10, 0]) + 5 * 11 / 102) / [85, 25]
     )
+
+
+def test_refinement_classifies_and_leaves_the_mixture_true_to_the_rows(tmp_path):
+    # Copies of one noisy item mislead a mixture that takes them as independent.
+    rng, y = rng_of(0), np.arange(1500) % 2
+    weak, strong = ((rng.random(1500) < rate) ^ (y == 1) for rate in (0.35, 0.1))
+    X = pd.DataFrame({"strong": strong, **{f"weak {i}": weak ^ (rng.random(1500) < 0.05) for i in range(12)}})
+    save(MixtureClassifier(random_state=0).fit(X, y), tmp_path / "model")
+    fitted = load(tmp_path / "model")
+    assert "Discriminative" in str(fitted.choice_)
+    assert fitted.score(X, y) > 0.88
+    np.testing.assert_allclose(fitted.sample(5000, label=1)[0].mean(), X[y == 1].mean(), atol=0.03)

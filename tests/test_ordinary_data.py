@@ -12,6 +12,7 @@ from sklearn.model_selection import train_test_split
 from tests.helpers import FAMILIES, assert_never_falls, assert_same_model, covariances, groups, with_gaps
 from zmixfw import Mixture, MixtureClassifier, MixtureClassifierCV, MixtureModel, load, save
 from zmixfw.kernels import DiagonalGaussian, FactorAnalyser, FullGaussian, Product, Screened, StudentT
+from zmixfw.survey.findings import blanked
 from zmixfw.testing import checks
 
 rng_of = np.random.default_rng
@@ -397,3 +398,13 @@ def untidy_cluster(rng, n_rows):
 )
 def test_the_kit_on_untidy_columns(check):
     check()
+
+
+@pytest.mark.parametrize("n_rows", [1000, 20_000])
+@pytest.mark.parametrize("sigma", [1, 2, 3])
+def test_the_tail_of_a_skewed_column_is_not_wild(sigma, n_rows):
+    X = rng_of(sigma).lognormal(0, sigma, (n_rows, 20))
+    found = Mixture(kernel="diagonal").fit(X).findings_
+    assert np.isnan(blanked(X, found)).sum() <= 6  # of at least 20,000 cells
+    X[7, 0] = 1e4 * X.max()
+    assert Mixture(kernel="diagonal").fit(X).findings_[0].sets_cells_aside

@@ -35,11 +35,14 @@ def test_only_the_shared_kernel_is_bold_and_in_two_colours(ax):
     assert min(line.get_xdata().min() for line in bold) > 6
 
 
-def test_the_projection_keeps_the_classes_apart(ax):
+def test_the_plane_keeps_the_classes_apart(ax):
     X, y = blobs()
     X = np.hstack([1e3 * np.random.default_rng(1).normal(size=(400, 5)), X])
     dots = plot_kernels(MixtureClassifier(2, random_state=0).fit(X, y), X, y, ax=ax).collections[0]
-    first, places = (dots.get_facecolors() == dots.get_facecolors()[0]).all(axis=1), dots.get_offsets()[:, 0]
+    first, places = (
+        (dots.get_facecolors() == dots.get_facecolors()[0]).all(axis=1),
+        dots.get_offsets().sum(axis=1),
+    )
     assert places[first].max() < places[~first].min() or places[first].min() > places[~first].max()
 
 

@@ -157,7 +157,7 @@ def test_bootstrap_gives_the_standard_error_of_a_mean():
 @pytest.mark.parametrize("kernel", ["full", "transformed", Logistic()], ids=str)
 def test_a_summary_is_in_the_users_units_with_the_telling_column_first(kernel):
     rng, y = np.random.default_rng(0), np.arange(600) % 3 == 0
-    table = pd.DataFrame({"noise": rng.normal(size=600), "pay": rng.normal(np.where(y, 900, 100), 10)})
+    table = pd.DataFrame({"noise": rng.normal(size=600), "pay": rng.normal(np.where(y, 130, 100), 10)})
     table["town"] = np.where(rng.random(600) < np.where(y, 0.9, 0.2), "Oslo", "Bern")
     summary = MixtureClassifier(2, kernel=kernel, constraint="separate").fit(table, y).summary(table)
     own = pd.DataFrame(summary.profile).query("kernel == 1")

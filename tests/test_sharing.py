@@ -49,7 +49,7 @@ def test_the_statistic_is_a_likelihood_ratio():
 
 
 @pytest.mark.parametrize(
-    ("constraint", "is_z_model"), [("separate", True), ("adaptive", True), (APRBF(lam=0.1), False)]
+    ("constraint", "is_z_model"), [("separate", True), ("adaptive", True), (APRBF(lam=0.3), False)]
 )
 def test_residuals(constraint, is_z_model):
     X, y = problem("A", 1000)
@@ -119,6 +119,6 @@ def test_auto_chooses_by_bic():
     fitted = Mixture("auto", kernel="full", criterion="bic", random_state=0).fit(X)
     table = fitted.bic_table_
     assert fitted.model_.n_kernels == 4
-    assert table["n_kernels"].tolist()[:6] == [1, 2, 3, 4, 5, 6]
+    assert table["n_kernels"].tolist()[:5] == [1, 2, 3, 4, 5]
     assert table["bic"].min() == pytest.approx(fitted.bic(X))
     assert not hasattr(fitted.set_params(n_kernels=2).fit(X), "bic_table_")

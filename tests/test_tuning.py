@@ -16,7 +16,7 @@ def test_scikit_learn_conventions(estimator, check):
 
 
 def test_it_is_accurate_and_calibrated(capsys):
-    fitted = MixtureClassifierCV(random_state=0, verbose=1).fit(*problem("C", 2000))
+    fitted = MixtureClassifierCV(random_state=0, verbose=1).fit(*problem("C", 8000))
     X, y = problem("C", 20_000, seed=1)
     assert 1 - fitted.score(X, y) < bayes_error("C", X, y) + 0.015
     chances = fitted.predict_proba(X)[:, 1]

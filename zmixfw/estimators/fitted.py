@@ -89,6 +89,11 @@ class Predictor:
     seen: Seen
     names: Sequence[Any]
     temperature: float | None = None
+    refined: MixtureModel | None = None
+
+    @property
+    def _judge(self) -> MixtureModel:
+        return self.refined or self.model
 
     @cached_property
     def drawer(self) -> Drawer:
@@ -103,12 +108,12 @@ class Predictor:
 
     def likeliest_class(self, X: Array) -> Array:
         if self.temperature is None:
-            return self.model.likeliest_class(self._telling(X))
+            return self._judge.likeliest_class(self._telling(X))
         blocks = slices(0, len(X), max(2**21 // self.model.n_classes, 1))
         return np.hstack([self.class_posterior(X[rows]).argmax(axis=1) for rows in blocks])
 
     def class_posterior(self, X: Array) -> Array:
-        posterior, prior = self.model.class_posterior(self._telling(X)), self.model.class_prior
+        posterior, prior = self._judge.class_posterior(self._telling(X)), self.model.class_prior
         if self.temperature is None:
             return posterior
         chances = calibration.tempered(calibration.evidence(posterior, prior), self.temperature, prior)
@@ -116,7 +121,7 @@ class Predictor:
 
     def class_log_posterior(self, X: Array) -> Array:
         return (
-            self.model.class_log_posterior(self._telling(X))
+            self._judge.class_log_posterior(self._telling(X))
             if self.temperature is None
             else log(self.class_posterior(X))
         )
@@ -133,7 +138,11 @@ class Predictor:
     def impute(self, X: Array, labels: Array | None) -> Array:
         if not (gaps := np.isnan(self.checked(X))).any():
             return np.array(X, dtype=float)
-        return np.where(gaps, self.drawer.within_ends(self.model.impute(self._telling(X), labels)), X)
+        guesses = self.model.impute(self._telling(X), labels)
+        possible = self.drawer.within_ends(guesses)
+        # An end that was never seen, such as a weight of 0, is no good guess either.
+        possible = np.where(possible == guesses, guesses, possible.clip(self.seen.low, self.seen.high))
+        return np.where(gaps, possible, X)
 
     def draw_missing(self, X: Array, labels: Array | None, random_state: Any) -> Array:
         drawn, rows = np.array(self.checked(X), dtype=float), np.flatnonzero(np.isnan(X).any(axis=1))
@@ -210,6 +219,8 @@ class Fitted:
         n_parameters: The free parameters. Masked, frozen and empty ones count as none.
         history: For each run, the objective at its start and after each iteration.
         choice: Set if the estimator chose its own size.
+        refined: Set if the search tuned a copy of `model` to tell the classes apart. That copy classifies.
+            It no longer describes the rows, so it does nothing else.
         checkpoint: Set if the fit was stopped.
         stream: Set after `partial_fit`. It is the only field that holds rows, and is never saved.
     """
@@ -224,6 +235,7 @@ class Fitted:
     history: Sequence[Array]
     n_iter: int
     choice: Choice | None = None
+    refined: MixtureModel | None = None
     checkpoint: Checkpoint | None = None
     stream: Stream | None = None
 
@@ -234,4 +246,4 @@ class Fitted:
     @cached_property
     def predictor(self) -> Predictor:
         temperature = self.choice.temperature if self.choice else None
-        return Predictor(self.model, self.seen, self.schema.columns.names, temperature)
+        return Predictor(self.model, self.seen, self.schema.columns.names, temperature, self.refined)

@@ -1,4 +1,4 @@
-"""What each kernel's rows are like, in the user's columns, for any family."""
+"""What a kernel's or a class's rows are like, in the user's columns, for any family."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -7,18 +7,19 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.estimators.fitted import Fitted
+from zmixfw.model import MixtureModel
 
 DRAWS = 2000
 DRAWN_CELLS = 2**23
 
 
 class Profiles(NamedTuple):
-    """For m kernels and d columns, with a last row for all the rows together.
+    """For m groups and d columns.
 
     Attributes:
-        centres: (m + 1, d), a number's mean, or the share of a level.
-        spreads: (m + 1, d), a number's deviation. NaN for a level.
-        levels: (m, d), the level that the kernel favours most, or None.
+        centres: (m, d), a number's mean, or the share of a level.
+        spreads: (m, d), a number's deviation. NaN for a level.
+        levels: (m, d), the level that the group favours most, or None.
         overall: (m, d), the centre that all the rows have for the same thing.
         apart: (m, d), the gap between those two centres, in overall deviations.
     """
@@ -30,66 +31,77 @@ class Profiles(NamedTuple):
     apart: Array
 
 
-def largest_kernels(fitted: Fitted, count: int) -> Array:
-    """The numbers of at most `count` kernels, in order, without the empty ones."""
-    sizes = fitted.model.weights @ fitted.model.class_prior
-    return np.sort(np.argsort(-sizes, kind="stable")[: min(count, int((sizes > 1e-9).sum()))])
+class Groups(NamedTuple):
+    """Some kernels, or some classes, of a model.
+
+    Attributes:
+        numbers, sizes: (m,), each one's number in the model, and its share of the rows.
+        mixes: (m, M), its weights on the kernels.
+        classes: (m, K), each class's share of it.
+    """
+
+    numbers: Array
+    sizes: Array
+    mixes: Array
+    classes: Array
+
+    @classmethod
+    def of_kernels(cls, model: MixtureModel, most: int) -> "Groups":
+        kept = _largest(sizes := model.weights @ model.class_prior, most)
+        return cls(kept, sizes[kept], _one_hot(kept, model.n_kernels), model.class_given_kernel[kept])
+
+    @classmethod
+    def of_classes(cls, model: MixtureModel, most: int) -> "Groups":
+        kept = _largest(model.class_prior, most)
+        return cls(kept, model.class_prior[kept], model.weights.T[kept], _one_hot(kept, model.n_classes))
 
 
-def kernel_rows(fitted: Fitted, kernels: Array, X: Array | None, respectful: bool = True) -> list[Array]:
-    """Rows from each kernel: its own draws, or else some of X. The kernel -1 stands for the whole model."""
-    model, rng, drawer = fitted.model, np.random.default_rng(0), fitted.predictor.drawer
-    size, shares = (
-        max(min(DRAWS, DRAWN_CELLS // len(kernels) // len(fitted.seen.low)), 50),
-        model.weights @ model.class_prior,
-    )
+def _largest(sizes: Array, most: int) -> Array:
+    return np.sort(np.argsort(-sizes, kind="stable")[: min(most, int((sizes > 1e-9).sum()))])
+
+
+def _one_hot(numbers: Array, width: int) -> Array:
+    return np.asarray(numbers[:, None] == np.arange(width), dtype=float)
+
+
+def rows_from(model: MixtureModel, mixes: Array, n_columns: int, X: Array | None) -> list[Array]:
+    """Rows for each mix (M,) of kernels: draws or, if the family has no sampler, some of X."""
+    rng, size = np.random.default_rng(0), max(min(DRAWS, DRAWN_CELLS // len(mixes) // n_columns), 50)
     try:
-        sources = (
-            np.full(size, j) if j >= 0 else rng.choice(len(shares), size, p=shares / shares.sum())
-            for j in kernels
-        )
-        draws = [model.kernel.sample(model.params, own, rng) for own in sources]
+        sources = (rng.choice(len(mix), size, p=mix / mix.sum()) for mix in mixes)
+        return [model.kernel.sample(model.params, own, rng) for own in sources]
     except NotImplementedError:
         if X is None:
             raise
-    else:
-        return [drawer.plausible(own) for own in draws] if respectful else draws
     X = X[:: -(-len(X) // (4 * DRAWS))]
-    chances = np.column_stack([model.kernel_posterior(X), np.ones(len(X))]) + 1e-12
+    chances = mixes / (model.weights @ model.class_prior).clip(1e-300) @ model.kernel_posterior(X).T + 1e-12
     X = np.where(np.isnan(X), np.nanmedian(X, axis=0), X)
-    return [rng.choice(X, size, p=chances[:, j] / chances[:, j].sum()) for j in kernels]
+    return [rng.choice(X, size, p=own / own.sum()) for own in chances]
 
 
-def profiles(fitted: Fitted, kernels: Array, X: Array | None = None) -> Profiles:
+def profiles(fitted: Fitted, mixes: Array, X: Array | None = None) -> Profiles:
     """Raises `NotImplementedError` if the family has no sampler, and there are no rows X to go by."""
-    rows, model, columns = kernel_rows(fitted, np.append(kernels, -1), X), fitted.model, fitted.schema.columns
-    centres, spreads = (
-        np.array([own.mean(axis=0) for own in rows]),
-        np.array([own.std(axis=0) for own in rows]),
-    )
-    resp = np.vstack([np.eye(model.n_kernels)[kernels], model.weights @ model.class_prior])
+    model, columns, drawer = fitted.model, fitted.schema.columns, fitted.predictor.drawer
+    resp = np.vstack([mixes, model.weights @ model.class_prior])
+    rows = [drawer.plausible(own) for own in rows_from(model, resp, len(columns.names), X)]
+    centres = np.array([own.mean(axis=0) for own in rows])
+    spreads = np.array([own.std(axis=0) for own in rows])
     if model.kernel.allows_missing and not model.kernel.changes_units:
-        with (
-            suppress(NotImplementedError),
-            np.errstate(all="ignore"),
-        ):  # exact means, where the family has them
+        # Exact means, where the family has them.
+        with suppress(NotImplementedError), np.errstate(all="ignore"):
             exact = model.kernel.impute(model.params, np.full(centres.shape, np.nan), resp)
-            centres = np.where(np.isfinite(exact), fitted.predictor.drawer.within_ends(exact), centres)
-    overall, levels = np.tile(centres[-1], (len(kernels), 1)), np.full((len(kernels), len(spreads.T)), None)
-    scales, own = np.tile(spreads[-1], (len(kernels), 1)), np.arange(len(kernels))
+            centres = np.where(np.isfinite(exact), drawer.within_ends(exact), centres)
+    own, levels = np.arange(len(mixes)), np.full(centres[:-1].shape, None)
+    overall, scales = np.tile(centres[-1], (len(mixes), 1)), np.tile(spreads[-1], (len(mixes), 1))
     for column, support in enumerate(model.kernel.supports(len(columns.names))):
         if support.values == "seen":
             values, shares = _level_shares(fitted, column, rows, resp)
-            best = ((shares[:-1] - shares[-1]) / np.sqrt(shares[-1] + 0.05) + 1e-3 * shares[:-1]).argmax(
-                axis=1
-            )
+            favour = (shares[:-1] - shares[-1]) / np.sqrt(shares[-1] + 0.05) + 1e-3 * shares[:-1]
+            best = favour.argmax(axis=1)
             names: Any = columns.levels.get(column)
             levels[:, column] = [f"{code:g}" if names is None else names[int(code)] for code in values[best]]
-            centres[:-1, column], overall[:, column], spreads[:, column] = (
-                shares[own, best],
-                shares[-1, best],
-                np.nan,
-            )
+            centres[:-1, column], overall[:, column] = shares[own, best], shares[-1, best]
+            spreads[:, column] = np.nan
             scales[:, column] = np.sqrt(overall[:, column] * abs(1 - overall[:, column]))
     apart = np.divide(
         centres[:-1] - overall, scales, out=np.zeros(scales.shape), where=scales > 1e-9 * abs(overall)

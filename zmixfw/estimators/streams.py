@@ -110,7 +110,7 @@ def _stepped(options: Options, fitted: Fitted, survey: Survey, judge: Judge | No
     changed = {
         name: getattr(stepped, name) for name in ("seen", "model", "members", "n_parameters", "history")
     }
-    return attrs.evolve(fitted, **changed, n_iter=fitted.n_iter + 1, checkpoint=None)
+    return attrs.evolve(fitted, **changed, n_iter=fitted.n_iter + 1, refined=None, checkpoint=None)
 
 
 def _imagined(fitted: Fitted) -> Stream | None:

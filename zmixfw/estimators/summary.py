@@ -1,7 +1,6 @@
 """A fitted model in words and tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from html import escape
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.estimators.fitted import Fitted
-from zmixfw.estimators.profiles import largest_kernels, profiles
+from zmixfw.estimators.profiles import Groups, profiles
 from zmixfw.text import aligned, printable
 
 KERNELS_SHOWN = 40
@@ -77,59 +76,68 @@ def classes_in_words(shares: Array, labels: Sequence[Any], most: int | None = No
 
 
 def summarise(fitted: Fitted, is_classifier: bool, X: Array | None) -> Summary:
-    model, names, unit = fitted.model, fitted.schema.columns.names, "kernel" if is_classifier else "cluster"
-    what = f"A classifier of {counted(model.n_classes, 'class')} with" if is_classifier else "A mixture of"
-    rows = f"{counted(fitted.schema.weighed.n_rows, 'row')} and {counted(len(names), 'column')}"
-    blocks: list[Block] = [f"{what} {counted(model.n_kernels, unit)}, fitted to {rows}."]
-    blocks += [f"Chosen: {fitted.choice}."] if fitted.choice else []
-    blocks += (
-        []
-        if fitted.converged
-        else [f"Training has not converged after {counted(fitted.n_iter, 'iteration')}."]
-    )
-    found = [f"In {names[c]}: {own}." for c, own in fitted.seen.findings.items() if own.sets_cells_aside]
-    blocks += found[:FINDINGS_SHOWN] + ["findings_ has more."] * bool(found[FINDINGS_SHOWN:])
+    model, unit = fitted.model, "kernel" if is_classifier else "cluster"
+    blocks: list[Block] = [*_overall(fitted, is_classifier, unit)]
+    labels = fitted.schema.classes.tolist()
+    if is_classifier and model.n_kernels > KERNELS_SHOWN:  # so many kernels say less than their classes do
+        classes = Groups.of_classes(model, KERNELS_SHOWN)
+        headings = [[repr(labels[k]), f"{model.class_prior[k]:.1%}"] for k in classes.numbers]
+        blocks.append(_table(["class", "rows"], headings, _profile(fitted, classes, X)))
 
-    kernels, profile = largest_kernels(fitted, KERNELS_SHOWN), None
-    with suppress(NotImplementedError):
-        profile = _profile(fitted, kernels, X)
-    table = [
-        [
-            unit,
-            "rows",
-            *["classes"] * is_classifier,
-            *(["column", f"in this {unit}", "in all rows"] if profile else []),
-        ]
+    kernels = Groups.of_kernels(model, KERNELS_SHOWN)
+    headings = [
+        [str(j), f"{size:.1%}", *[classes_in_words(shares, labels, 3)] * is_classifier]
+        for j, size, shares in zip(kernels.numbers, kernels.sizes, kernels.classes, strict=True)
     ]
-    sizes, labels = model.weights @ model.class_prior, fitted.schema.classes.tolist()
-    for place, j in enumerate(kernels.tolist()):
-        heading = [
-            str(j),
-            f"{sizes[j]:.1%}",
-            *[classes_in_words(model.class_given_kernel[j], labels, 3)] * is_classifier,
-        ]
-        count = min(len(names), max(LINES_SHOWN // len(kernels), 3))
-        lines = (
-            list(_lines(profile, slice(place * len(names), place * len(names) + count))) if profile else [[]]
-        )
-        table += [[*(heading if not i else [""] * len(heading)), *line] for i, line in enumerate(lines)]
-    blocks.append(table)
-    if len(kernels) < model.n_kernels:
-        blocks.append(f"Left out: {counted(model.n_kernels - len(kernels), unit)} with fewer rows.")
+    profile = _profile(fitted, kernels, X)
+    blocks.append(_table([unit, "rows", *["classes"] * is_classifier], headings, profile))
+    if n_hidden := model.n_kernels - len(headings):
+        blocks.append(f"Left out: {counted(n_hidden, unit)} with fewer rows.")
     if not profile:
         blocks.append("The family has no sampler. Pass the rows to summary(X) for each one's profile.")
     return Summary(blocks, profile)
 
 
-def _profile(fitted: Fitted, kernels: Array, X: Array | None) -> dict[str, list[Any]]:
-    found, names = profiles(fitted, kernels, X), fitted.schema.columns.names
+def _overall(fitted: Fitted, is_classifier: bool, unit: str) -> Iterator[str]:
+    model, names = fitted.model, fitted.schema.columns.names
+    what = f"A classifier of {counted(model.n_classes, 'class')} with" if is_classifier else "A mixture of"
+    rows = f"{counted(fitted.schema.weighed.n_rows, 'row')} and {counted(len(names), 'column')}"
+    yield f"{what} {counted(model.n_kernels, unit)}, fitted to {rows}."
+    if fitted.choice:
+        yield f"Chosen: {fitted.choice}."
+    if not fitted.converged:
+        yield f"Training has not converged after {counted(fitted.n_iter, 'iteration')}."
+    found = [f"In {names[c]}: {own}." for c, own in fitted.seen.findings.items() if own.sets_cells_aside]
+    yield from found[:FINDINGS_SHOWN]
+    if found[FINDINGS_SHOWN:]:
+        yield f"findings_ has {counted(len(found) - FINDINGS_SHOWN, 'more column')}."
+
+
+def _profile(fitted: Fitted, groups: Groups, X: Array | None) -> dict[str, list[Any]]:
+    """Empty if there is nothing to go by."""
+    try:
+        found, names = profiles(fitted, groups.mixes, X), fitted.schema.columns.names
+    except NotImplementedError:
+        return {}
     order = np.argsort(-abs(found.apart).round(6), axis=1, kind="stable")
     figures = dict(zip(("value", "deviation", "level", "overall", "apart"), found, strict=True))
     return {
-        "kernel": kernels.repeat(len(names)).tolist(),
+        "kernel": groups.numbers.repeat(len(names)).tolist(),
         "column": [names[column] for column in order.ravel().tolist()],
         **{name: np.take_along_axis(own, order, axis=1).ravel().tolist() for name, own in figures.items()},
     }
+
+
+def _table(titles: list[str], headings: list[list[str]], profile: Mapping[str, list[Any]]) -> Block:
+    if not profile:
+        return [titles, *headings]
+    table, width = [[*titles, "column", f"in this {titles[0]}", "in all rows"]], len(profile["column"])
+    width //= len(headings)
+    count = min(width, max(LINES_SHOWN // len(headings), 3))
+    for place, heading in enumerate(headings):
+        first, *others = _lines(profile, slice(place * width, place * width + count))
+        table += [heading + first, *([""] * len(heading) + line for line in others)]
+    return table
 
 
 def _lines(profile: Mapping[str, list[Any]], some: slice) -> Iterator[list[str]]:

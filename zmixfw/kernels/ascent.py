@@ -68,7 +68,12 @@ class Ascent(Kernel):
         step[:, tied] = _newton(curvature[:, tied][:, :, tied].sum(axis=0), gradient[:, tied].sum(axis=0))
         for _ in range(60):
             if (proposal := chart.reach(chart.origin + step)) is not None:
-                return proposal
+                # On a curved domain, such as a sphere, a long step may come out pointing downhill.
+                lost = ((step / 2 + chart.origin - chart.to_free(proposal)) * gradient)[:, own].sum(axis=1)
+                if not (lost > 1e-9).any():
+                    return proposal
+                step[np.ix_(lost > 1e-9, own)] /= 4
+                continue
             with np.errstate(all="ignore"):
                 far = chart.from_free(chart.origin + step)
             for j in range(len(step)):

@@ -32,7 +32,7 @@ class Screened(Wrapper):
     Args:
         family: A name or an instance. Default: "full".
         findings: By column number, a `Finding`. Default: what the training rows show.
-        spike_prior: Pseudo-rows for each chance. Default: 0.1, and 0.001 in a clustering, where more would
+        spike_prior: Pseudo-rows for each chance. Default: 0.1, and 1e-6 in a clustering, where more would
             blur a cluster that a spike defines.
 
     Example:
@@ -131,7 +131,7 @@ class Screened(Wrapper):
         findings = survey.findings if self.findings is None else self.findings
         family = self.inner.bind(self._inner(survey), groups)
         aside = {column: own for column, own in findings.items() if own.sets_cells_aside}
-        prior = self.spike_prior or (0.001 if len(survey.totals) == 2 else 0.1)
+        prior = self.spike_prior or (1e-6 if len(survey.totals) == 2 else 0.1)
         return self.replace(family=family, findings=aside, spike_prior=prior)
 
     def solver(self, frozen: Collection[str]) -> Kernel | None:

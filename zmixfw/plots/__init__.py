@@ -33,9 +33,8 @@ def overview(estimator: Any, X: Any = None, y: Any = None) -> Figure:
         'Where the clusters lie'
     """
     one, panels = single(estimator), list[Callable[..., Any]]()
-    for panel in (partial(plot_kernels, one, X, y), partial(plot_profiles, one, X))[
-        : 1 + (one.model_.n_kernels > 1)
-    ]:
+    drawers = [partial(plot_kernels, one, X, y), partial(plot_profiles, one, X)]
+    for panel in drawers if one.model_.n_kernels > 1 else drawers[:1]:
         with suppress(CannotDraw):
             panel(ax=Figure().subplots())
             panels.append(panel)

@@ -1,5 +1,6 @@
 """The choice of a count, the sharing matrix, the objective by iteration, and error against λ."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,10 +38,9 @@ def plot_choice(estimator: Any, *, ax: Axes | None = None) -> Axes:
     ranked = list(dict.fromkeys(names[scores.argsort(kind="stable")].tolist()))
     for place, name in enumerate(ranked):
         own = np.flatnonzero(names == name)[counts[names == name].argsort()]
+        words = textwrap.fill(label(name.replace("prior_", ""), 180), 70)
         style = (
-            {"color": f"C{place}", "label": label(name, 60)}
-            if place < NAMED_LINES
-            else {"color": "0.8", "zorder": 1}
+            {"color": f"C{place}", "label": words} if place < NAMED_LINES else {"color": "0.8", "zorder": 1}
         )
         ax.plot(counts[own], scores[own], marker=".", linewidth=1, **style)
     best = scores.argmin()
@@ -50,11 +50,12 @@ def plot_choice(estimator: Any, *, ax: Axes | None = None) -> Axes:
     ticks = ticks[np.unique((6 * np.log(ticks)).astype(int), return_index=True)[1]]
     ax.set_xticks(ticks, map(str, ticks))
     ax.minorticks_off()
-    span = np.quantile(scores, 0.8) - scores[best]  # hopeless models must not flatten the rest
+    # Hopeless models must not flatten the rest.
+    span = scores[(counts <= 3 * counts[best]) & np.isin(names, ranked[:NAMED_LINES])].max() - scores[best]
     if span > 0 and len(scores) > 10:
-        ax.set_ylim(scores[best] - 0.08 * span, scores[best] + 1.1 * span)
+        ax.set_ylim(scores[best] - 0.08 * span, scores[best] + 1.3 * span)
     ax.legend(fontsize="x-small")
-    words = measure.upper() if is_clustering else "held-out Brier score"
+    words = measure.upper().replace("HALF", "half") if is_clustering else "held-out Brier score"
     ax.set(
         xlabel="clusters" if is_clustering else "kernels",
         ylabel=f"{words} (lower is better)",

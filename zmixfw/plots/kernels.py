@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from zmixfw.arrays import Array
-from zmixfw.estimators.profiles import kernel_rows, largest_kernels
+from zmixfw.estimators.profiles import Groups, rows_from
 from zmixfw.model import MixtureModel
 from zmixfw.plots.style import CannotDraw, axes, class_labels, colours, label, numeric_rows, single
 
@@ -32,6 +32,7 @@ def plot_kernels(
 
     The axes are the two numeric columns that best part the kernels. If the model has others too, the regions
     are those of Gaussians with the kernels' moments in these two. With one column, it draws the densities.
+    A classifier with over 40 kernels and over two columns gets one ellipse for each class.
     If `ax` has both its limits set, the regions fill them.
 
     Args:
@@ -59,36 +60,26 @@ def plot_kernels(
         numeric = chosen
     if not numeric:
         raise CannotDraw("The model has no numeric column to draw.")
-    live = largest_kernels(estimator.fitted_, KERNELS_SHOWN)
+    is_clustering, is_whole = not hasattr(estimator, "classes_"), len(names) == len(numeric) <= 2
+    by_class = model.n_kernels > NUMBERED and not (is_clustering or is_whole)
+    live, sizes, mixes, shares = (Groups.of_classes if by_class else Groups.of_kernels)(model, KERNELS_SHOWN)
     try:
-        draws = kernel_rows(estimator.fitted_, live, rows, respectful=False)
+        draws = rows_from(model, mixes, len(names), rows)
     except NotImplementedError:
         raise CannotDraw(f"{type(model.kernel).__name__} has no sampler, so pass the rows X.") from None
     if len(numeric) > 2:
-        numeric = _best_columns(draws, (model.weights @ model.class_prior)[live], numeric)
+        numeric = _best_columns(draws, sizes, numeric)
     means, covariances = map(np.array, zip(*(_moments(own[:, numeric]) for own in draws), strict=True))
-    # A clustering is drawn as if each kernel were a class.
-    is_clustering = not hasattr(estimator, "classes_")
-    joint = (np.diag(model.weights[:, 0]) if is_clustering else model.weights * model.class_prior)[live]
+    shares = mixes if is_clustering else shares  # a clustering is drawn as if each kernel were a class
     legend = [f"cluster {j}" for j in range(model.n_kernels)] if is_clustering else class_labels(estimator)
-    palette, ax = colours(joint.shape[1]), axes(ax)
-    reach = 3 * np.sqrt(covariances.diagonal(0, 1, 2))
-    box = np.array([(means - reach).min(axis=0), (means + reach).max(axis=0)])
-    if (
-        rows is not None and not np.isnan(rows[:, numeric]).all(axis=0).any()
-    ):  # the rows matter more than the kernels' tails
-        low, high = np.nanquantile(rows[:, numeric], [0.002, 0.998], axis=0)
-        box = np.where(high > low, [low - 0.12 * (high - low), high + 0.12 * (high - low)], box)
-    if len(numeric) > 1 and not ax.get_autoscale_on():
-        box = np.transpose([ax.get_xlim(), ax.get_ylim()])
-    grid = np.stack(np.meshgrid(*(np.linspace(low, high, GRID) for low, high in box.T)), axis=-1).reshape(
-        -1, len(box.T)
-    )
-    flat = MixtureModel("full", {"means": means, "covariances": covariances}, joint.sum(axis=1) / joint.sum())
-    shares = joint / joint.sum(axis=1, keepdims=True)
-    if len(names) == len(numeric) <= 2:  # the model itself can be evaluated here
-        cells = grid[:, np.argsort(numeric)]
-        chances, densities = model.kernel_posterior(cells)[:, live] @ shares, np.exp(model.log_density(cells))
+    palette, ax = colours(shares.shape[1]), axes(ax)
+    box = _box(ax, means, covariances, None if rows is None else rows[:, numeric])
+    grid = np.stack(np.meshgrid(*np.linspace(box[0], box[1], GRID).T), axis=-1).reshape(-1, len(numeric))
+    flat = MixtureModel("full", {"means": means, "covariances": covariances}, sizes / sizes.sum())
+    if is_whole:  # the model itself can be evaluated here
+        cells, predictor = grid[:, np.argsort(numeric)], estimator.fitted_.predictor
+        chances = (predictor.kernel_posterior if is_clustering else predictor.class_posterior)(cells)
+        densities = np.exp(model.log_density(cells))
     else:
         chances, densities = flat.kernel_posterior(grid) @ shares, np.exp(flat.log_density(grid))
 
@@ -105,17 +96,30 @@ def plot_kernels(
             xlabel=label(names[numeric[0]]), ylabel=label(names[numeric[1]]), xlim=box[:, 0], ylim=box[:, 1]
         )
     heights = means[:, 1] if len(numeric) > 1 else np.exp(flat.log_density(means))
-    for j, place, height in zip(live, means[:, 0], heights, strict=True) if 1 < len(live) <= NUMBERED else ():
-        backing = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.8}
+    tags = [legend[j] if by_class else str(j) for j in live]
+    backing = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.8}
+    for tag, *place in zip(tags, means[:, 0], heights, strict=True) if 1 < len(live) <= NUMBERED else ():
         ax.annotate(
-            str(j), (place, height), ha="center", va="center", fontsize="small", bbox=backing, zorder=4
+            tag, (place[0], place[1]), ha="center", va="center", fontsize="small", bbox=backing, zorder=4
         )
     ax.ticklabel_format(useOffset=False)
-    ax.set_title(f"Where the {'clusters' if is_clustering else 'kernels'} lie")
+    ax.set_title(f"Where the {'clusters' if is_clustering else 'classes' if by_class else 'kernels'} lie")
     if rows is not None:
         _scatter(ax, estimator, rows, y, numeric, palette)
     _legend(ax, legend, palette, any_shared=bool(((shares >= SHARED_FROM).sum(axis=1) > 1).any()))
     return ax
+
+
+def _box(ax: Axes, means: Array, covariances: Array, points: Array | None) -> Array:
+    """The limits (2, columns) of the picture. The rows matter more than the kernels' tails."""
+    if means.shape[1] > 1 and not ax.get_autoscale_on():
+        return np.transpose([ax.get_xlim(), ax.get_ylim()])
+    reach = 3 * np.sqrt(covariances.diagonal(0, 1, 2))
+    box = np.array([(means - reach).min(axis=0), (means + reach).max(axis=0)])
+    if points is None or np.isnan(points).all(axis=0).any():
+        return box
+    low, high = np.nanquantile(points, [0.002, 0.998], axis=0)
+    return np.where(high > low, [low - 0.12 * (high - low), high + 0.12 * (high - low)], box)
 
 
 def _moments(points: Array) -> tuple[Array, Array]:
@@ -170,7 +174,9 @@ def _scatter(ax: Axes, estimator: Any, rows: Array, y: Any, numeric: list[int], 
             tints[np.asarray(y)[shown] == name] = colour
     points = rows[:, numeric]
     heights = points[:, 1] if len(numeric) > 1 else np.zeros(len(points))
-    ax.scatter(points[:, 0], heights, s=6, c=tints, alpha=0.45, linewidths=0, zorder=2)
+    ax.scatter(
+        points[:, 0], heights, s=np.clip(4000 / len(rows), 6, 18), c=tints, alpha=0.55, linewidths=0, zorder=2
+    )
 
 
 def _legend(ax: Axes, names: list[str], palette: Array, any_shared: bool) -> None:

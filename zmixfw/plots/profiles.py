@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from zmixfw.estimators.profiles import largest_kernels, profiles
+from zmixfw.estimators.profiles import Groups, profiles
 from zmixfw.estimators.summary import rounded
 from zmixfw.plots.style import CannotDraw, axes, class_labels, label, numeric_rows, single
 
@@ -16,7 +16,8 @@ COLUMNS_SHOWN = 10
 def plot_profiles(estimator: Any, X: Any = None, *, ax: Axes | None = None) -> Axes:
     """Each kernel's mean, or favourite level, in the ten columns that part the kernels most.
 
-    The colour is the gap to all the rows. Only a family with no sampler needs the rows X (n, d).
+    The colour is the gap to all the rows. A classifier with more than 30 kernels shows its classes instead.
+    Only a family with no sampler needs the rows X (n, d).
 
     Example:
         >>> from matplotlib.figure import Figure
@@ -26,14 +27,15 @@ def plot_profiles(estimator: Any, X: Any = None, *, ax: Axes | None = None) -> A
     """
     estimator = single(estimator)
     model, names, is_classifier = estimator.model_, estimator.columns_.names, hasattr(estimator, "classes_")
-    kernels = largest_kernels(estimator.fitted_, KERNELS_SHOWN)
-    if is_classifier:
-        kernels = kernels[model.class_given_kernel[kernels].argmax(axis=1).argsort(kind="stable")]
+    by_class = is_classifier and model.n_kernels > KERNELS_SHOWN
+    groups = (Groups.of_classes if by_class else Groups.of_kernels)(model, KERNELS_SHOWN)
+    order = groups.classes.argmax(axis=1).argsort(kind="stable")
+    numbers, sizes, mixes, classes = (own[order] for own in groups)
     try:
-        found = profiles(estimator.fitted_, kernels, numeric_rows(estimator, X))
+        found = profiles(estimator.fitted_, mixes, numeric_rows(estimator, X))
     except NotImplementedError:
         raise CannotDraw(f"{type(model.kernel).__name__} has no sampler, so pass the rows X.") from None
-    sizes, ax = (model.weights @ model.class_prior)[kernels], axes(ax)
+    ax, is_roomy = axes(ax), len(numbers) <= 14
     columns = np.argsort(-sizes @ found.apart**2, kind="stable")[:COLUMNS_SHOWN]
     image = ax.imshow(found.apart[:, columns], cmap="RdBu_r", vmin=-2.5, vmax=2.5, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label="gap to all rows, in deviations")
@@ -41,26 +43,24 @@ def plot_profiles(estimator: Any, X: Any = None, *, ax: Axes | None = None) -> A
         at = row, columns[place]
         text = rounded(float(found.centres[at]), 3 * float(found.spreads[at]))
         if found.levels[at] is not None:
-            text = (
-                label(found.levels[at], 9)
-                + ("\n" if len(kernels) <= 14 else " ")
-                + f"{found.centres[at]:.0%}"
-            )
-        size = "small" if len(kernels) <= 14 else "x-small"
+            text = label(found.levels[at], 9) + ("\n" if is_roomy else " ") + f"{found.centres[at]:.0%}"
+        size = "small" if is_roomy else "x-small"
         ax.text(
             place, row, text, ha="center", va="center", fontsize=size, color="w" if abs(gap) > 1.6 else "k"
         )
-    mains = np.array(class_labels(estimator))[model.class_given_kernel[kernels].argmax(axis=1)]
+    mains = np.array(class_labels(estimator))[classes.argmax(axis=1)]
     ticks = (
-        f"{j}{f', {main}' * is_classifier} ({size:.1%})"
-        for j, main, size in zip(kernels, mains, sizes, strict=True)
+        mains
+        if by_class
+        else (f"{j}" + f": {k}" * is_classifier for j, k in zip(numbers, mains, strict=True))
     )
-    ax.set_yticks(range(len(kernels)), ticks, fontsize="small")
+    ticks = (f"{tick} ({size:.1%})" for tick, size in zip(ticks, sizes, strict=True))
+    ax.set_yticks(range(len(numbers)), ticks, fontsize="small")
     ax.set_xticks(
         range(len(columns)), [label(names[c]) for c in columns], rotation=35, ha="right", fontsize="small"
     )
-    unit, is_cut = "kernel" if is_classifier else "cluster", model.n_kernels > KERNELS_SHOWN
-    ax.set_title(
-        f"What sets each {unit} apart" + f" (the {len(kernels)} largest of {model.n_kernels})" * is_cut
-    )
+    unit = "class" if by_class else "kernel" if is_classifier else "cluster"
+    count = model.n_classes if by_class else model.n_kernels
+    ax.set_ylabel(unit + ": main class" * (unit == "kernel") + " (share of rows)")
+    ax.set_title(f"What sets each {unit} apart" + f" ({len(numbers)} of {count})" * (count > len(numbers)))
     return ax

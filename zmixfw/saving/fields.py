@@ -133,6 +133,7 @@ def _write_fitted(fitted: Fitted) -> Fields:
     return {
         "data": _write_data(fitted.schema, fitted.seen),
         "model": fitted.model,
+        "refined": fitted.refined,
         "members": [_write_member(member) for member in fitted.members],
         "n_kernels": fitted.n_kernels,
         "n_parameters": fitted.n_parameters,
@@ -148,17 +149,19 @@ def _write_fitted(fitted: Fitted) -> Fields:
 def _read_fitted(f: Fields) -> Fitted:
     (schema, seen), model = _read_data(f["data"]), f["model"]
     ends = np.cumsum([len(member["r"]) for member in f["members"]]).tolist()
-    _agree("classes", len(schema.classes), model.n_classes)
     _agree("kernels", model.n_kernels, ends[-1])
-    try:
-        model.log_density(seen.low[None])
-    except ValueError:
-        raise ValueError(f"its parameters' shapes do not fit {len(seen.low)} features.") from None
+    for own in filter(None, (model, f["refined"])):
+        _agree("classes", len(schema.classes), own.n_classes)
+        try:
+            own.log_density(seen.low[None])
+        except ValueError:
+            raise ValueError(f"its parameters' shapes do not fit {len(seen.low)} features.") from None
     spans = map(slice, [0, *ends], ends)
     return Fitted(
         schema=schema,
         seen=seen,
         model=model,
+        refined=f["refined"],
         members=[
             _read_member(own, model, span, len(ends)) for own, span in zip(f["members"], spans, strict=True)
         ],

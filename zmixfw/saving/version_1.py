@@ -84,6 +84,7 @@ def _fitted(old: Fields, options: Fields) -> Fields:
         "frozen": training["frozen"],
         "history": old["history_"],
         "n_iter": old["n_iter_"],
+        "refined": None,
         "choice": _choice(old["bic_table_"], options["kernel"], model) if "bic_table_" in old else None,
         "checkpoint": attempt and {**attempt, "runs": []},
     }

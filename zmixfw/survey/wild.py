@@ -14,6 +14,7 @@ from zmixfw.survey.summary import Survey
 
 CORE_TAIL = 0.15  # a Gaussian's core then reaches about one deviation from its middle
 NEAREST_TROUGH = 3.0  # in half-widths of the core
+CROWDED = 0.008  # a Gaussian has an eighth of this share beyond the nearest trough
 MAX_WILD_SHARE = 0.08
 MIN_GROUP_ROWS = 5
 MAX_COMPARED = 1000
@@ -48,10 +49,13 @@ def find_fences(survey: Survey, X: Array, numeric: Array, steps: Array) -> dict[
         np.nan_to_num((np.vstack([X, extremes]) - middle) / half),
         np.append(survey.weights, [1e-9] * 2),
     )
-    limits = np.full((2, X.shape[1]), np.inf)
+    limits, stretches = np.full((2, X.shape[1]), np.inf), np.empty((2, X.shape[1]))
     signed = np.array([-scaled, scaled]) if abs(scaled).max() > 2 * NEAREST_TROUGH else np.zeros((2, 1, 1))
     for side, column in np.argwhere(signed.max(axis=1) > 2 * NEAREST_TROUGH):
-        limits[side, column] = _trough(signed[side, :, column], weights)
+        stretches[side, column] = _stretch(
+            signed[side, :-2, column], survey.weights * ~np.isnan(X[:, column])
+        )
+        limits[side, column] = _trough(signed[side, :, column], weights, stretches[side, column])
     if np.isinf(limits).all():
         return {}
 
@@ -62,7 +66,7 @@ def find_fences(survey: Survey, X: Array, numeric: Array, steps: Array) -> dict[
         if are_many or _is_group(far[side, :, column], grouped, survey):
             distances = signed[side, :, column]
             unit = np.quantile(distances[:-2][far[side, :, column]], 1 - CORE_TAIL, method="lower")
-            limits[side, column] = unit * _trough(distances / unit, weights)
+            limits[side, column] = unit * _trough(distances / unit, weights, stretches[side, column])
     shares = (weights @ (signed > limits[:, None]).any(axis=0)) / totals.clip(1e-300)
     return {
         c: Fenced(
@@ -74,15 +78,25 @@ def find_fences(survey: Survey, X: Array, numeric: Array, steps: Array) -> dict[
     }
 
 
-def _trough(distances: Array, weights: Array) -> float:
-    """A distance inside the first doubling that holds less than half of the weight beyond it, or infinity."""
+def _stretch(distances: Array, weights: Array) -> float:
+    """By what factor a tail's cells may lie apart: 2, or more where a lopsided core has a crowded tail."""
+    is_root = (distances > NEAREST_TROUGH) & (distances <= 2 * NEAREST_TROUGH)
+    if is_root.sum() < 2 or weights @ is_root < CROWDED * weights.sum():
+        return 2.0
+    median = np.quantile(distances, 0.5 + 1e-9, weights=weights, method="inverted_cdf")
+    # For a log-normal column, this ratio is about e to the deviation of the logarithms.
+    return float(np.clip((1 - median) / max(1 + median, 0.04), 1.6, None) ** 1.5)
+
+
+def _trough(distances: Array, weights: Array, stretch: float) -> float:
+    """A distance inside the first stretch that holds less than half of the weight beyond it, or infinity."""
     far = np.flatnonzero(distances > NEAREST_TROUGH)
     far = far[distances[far].argsort()]
     distances, beyond = distances[far], np.append(weights[far][::-1].cumsum()[::-1], 0)
     starts = np.append(NEAREST_TROUGH, distances)
-    outer = beyond[distances.searchsorted(2 * starts, "right")]
+    outer = beyond[distances.searchsorted(stretch * starts, "right")]
     inner = beyond[distances.searchsorted(starts, "right")] - outer
-    return 1.5 * float(starts.min(where=inner < outer * (0.5 - 1e-9), initial=np.inf))
+    return 0.75 * stretch * float(starts.min(where=inner < outer * (0.5 - 1e-9), initial=np.inf))
 
 
 def _keep_together(scaled: Array, far: Array, survey: Survey) -> Array:

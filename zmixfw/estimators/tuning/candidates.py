@@ -38,6 +38,11 @@ class Stage(NamedTuple):
     trainer: Trainer
     steps: int
 
+    def after(self, fitted: Fitted, options: Options, survey: Survey) -> Fitted:
+        trained = train_on(options.replace(trainer=self.trainer, max_iter=self.steps), fitted, survey)
+        is_refining = isinstance(self.trainer, Discriminative)
+        return attrs.evolve(fitted, refined=trained.model) if is_refining else trained
+
 
 @attrs.frozen(eq=False)
 class Candidate:
@@ -79,7 +84,7 @@ class Candidate:
             options = options.replace(init=start)
         fitted = train(options, schema, survey)
         for stage in self.stages:
-            fitted = train_on(options.replace(trainer=stage.trainer, max_iter=stage.steps), fitted, survey)
+            fitted = stage.after(fitted, options, survey)
         return fitted
 
     def __str__(self) -> str:

@@ -92,6 +92,7 @@ def _averaged(fits: list[Fitted], options: Options) -> Fitted:
     return attrs.evolve(
         first,
         model=model,
+        refined=first.refined and MixtureModel.average([fit.refined or fit.model for fit in fits]),
         members=members,
         n_kernels=model.n_kernels,
         n_parameters=count_parameters(

@@ -14,7 +14,6 @@ from zmixfw.data.schema import Schema
 from zmixfw.engine.clusters import Partition
 from zmixfw.estimators import calibration
 from zmixfw.estimators.fitted import Fitted
-from zmixfw.estimators.training import train_on
 from zmixfw.estimators.tuning.candidates import Candidate, Stage
 from zmixfw.estimators.tuning.folds import Part, TuningRows
 from zmixfw.survey import Survey
@@ -104,9 +103,9 @@ class Folds:
             return self._judged(candidate, sizes, [candidate.train(self.schema, *pair) for pair in pairs])
 
     def prolonged(self, trial: Trial, stage: Stage) -> Trial:
-        options = trial.candidate.options.replace(trainer=stage.trainer, max_iter=stage.steps)
         with hold_blas():
-            fits = [train_on(options, *pair) for pair in zip(trial.fits, self.surveys, strict=True)]
+            pairs = zip(trial.fits, self.surveys, strict=True)
+            fits = [stage.after(fitted, trial.candidate.options, survey) for fitted, survey in pairs]
             return self._judged(
                 attrs.evolve(trial.candidate, stages=(*trial.candidate.stages, stage)), trial.sizes, fits
             )
