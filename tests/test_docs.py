@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 import tomllib
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
@@ -62,6 +63,17 @@ def test_commands(page):
     iris.data.assign(species=iris.target_names[iris.target]).to_csv("iris.csv", index=False)
     for line in re.findall(r"^\$ zmixfw (.*)", "".join(blocks(page, "console")), re.MULTILINE):
         assert run(shlex.split(line, comments=True)) == 0, line
+
+
+def test_every_public_class_and_function_has_an_example():
+    rows = re.findall(
+        r"^\| (`zmixfw.*?) \| (.*)", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.MULTILINE
+    )
+    assert len(rows) > 5
+    for modules, names in ([re.findall(r"`([\w.]+)`", cell) for cell in row] for row in rows):
+        homes = [import_module(module, "zmixfw") for module in modules]
+        for name in set(names) - {"hookimpl", "FORMS", "Array", "Arrays"}:
+            assert any(">>>" in getattr(home, name).__doc__ for home in homes if hasattr(home, name)), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -19,6 +19,17 @@ class Domain:
 
     Attributes:
         tied: All kernels hold the same value.
+
+    Example:
+        >>> class Negative(Domain):
+        ...     def to_free(self, values):
+        ...         return np.log(-values).reshape(len(values), -1)
+        ...
+        ...     def from_free(self, free, shape):
+        ...         return -np.exp(free).reshape(shape)
+        ...
+        ...     def contains(self, values):
+        ...         return bool((values < 0).all())
     """
 
     tied: bool = False
@@ -51,7 +62,12 @@ class Domain:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Real(Domain):
-    """Any real numbers. `unit` is the size of a typical change; it broadcasts against the values."""
+    """Any real numbers. `unit` is the size of a typical change; it broadcasts against the values.
+
+    Example:
+        >>> Real(unit=10).to_free(np.array([[20.0, -5.0]]))
+        array([[ 2. , -0.5]])
+    """
 
     unit: float | Array = 1.0
 
@@ -64,7 +80,12 @@ class Real(Domain):
 
 @attrs.frozen(kw_only=True, eq=False)
 class Positive(Domain):
-    """Numbers above zero."""
+    """Numbers above zero.
+
+    Example:
+        >>> Positive().contains(np.array([1.0, 0.0]))
+        False
+    """
 
     def to_free(self, values: Array) -> Array:
         free: Array = np.log(values).reshape(len(values), -1)
@@ -140,7 +161,12 @@ class Fixed(Domain):
 
 @attrs.frozen(kw_only=True, eq=False)
 class Simplex(Domain):
-    """Probabilities that sum to 1 along the last axis, or within consecutive groups of the given `sizes`."""
+    """Probabilities that sum to 1 along the last axis, or within consecutive groups of the given `sizes`.
+
+    Example:
+        >>> Simplex(sizes=(2, 3)).n_free(np.array([[0.5, 0.5, 0.2, 0.3, 0.5]]))
+        3
+    """
 
     sizes: tuple[int, ...] | None = None
 
@@ -178,7 +204,12 @@ class Simplex(Domain):
 
 @attrs.frozen(kw_only=True, eq=False)
 class PositiveDefinite(Domain):
-    """Symmetric positive definite matrices (M, d, d). `unit` is each feature's typical deviation."""
+    """Symmetric positive definite matrices (M, d, d). `unit` is each feature's typical deviation.
+
+    Example:
+        >>> PositiveDefinite().n_free(np.eye(3)[None])
+        6
+    """
 
     unit: float | Array = 1.0
 

@@ -62,7 +62,13 @@ def _has_own_init(cls: type) -> bool:
 def check_number(
     name: str, value: Any, low: float, high: float = math.inf, *, whole: bool = False, above: bool = False
 ) -> None:
-    """Raise `ValueError` unless `value` is a finite number from `low` (or `above` it) to `high`."""
+    """Raise `ValueError` unless `value` is a finite number from `low` (or `above` it) to `high`.
+
+    Example:
+        >>> check_number("rate", 2, 0, 1)
+        Traceback (most recent call last):
+        ValueError: rate must be a number of at least 0 and at most 1; got 2.
+    """
     is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
     if is_number and math.isfinite(value) and low <= value <= high and not (above and value == low):
         return

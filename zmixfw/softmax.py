@@ -15,6 +15,11 @@ def softmax(values: Array, floor: float = NEGLIGIBLE, repeats: int = 1) -> Array
 
     Entries further than `floor` below their column's largest become exactly 0.
     A column with no finite entry gives NaN. `repeats` says how many such calls a pass makes.
+
+    Example:
+        >>> values = np.log([[1.0], [3.0]])
+        >>> np.exp(softmax(values)).round(6), values.ravel().round(6)
+        (array([4.]), array([0.25, 0.75]))
     """
     if values.flags.c_contiguous and values.dtype == float and (loops := loops_for(values.size * repeats)):
         peaks, totals = loops.softmax(values, floor)

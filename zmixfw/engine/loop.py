@@ -23,6 +23,10 @@ class Run:
     """One climb of one objective: where it ended, and the objective at the start and after each step.
 
     `problem` is what it worked on, with its scheme and what its trainer declared.
+
+    Example:
+        >>> def highest(runs):
+        ...     return max(runs, key=lambda own: own.history[-1]).state
     """
 
     state: State
@@ -32,7 +36,13 @@ class Run:
 
 
 def run(problem: Problem, step: Step, start: Point) -> Run:
-    """Repeat `step` from `start` until the objective converges or `problem.max_iter` is reached."""
+    """Repeat `step` from `start` until the objective converges or `problem.max_iter` is reached.
+
+    Example:
+        >>> from zmixfw.trainers import EM
+        >>> def warmed_up(problem, start):
+        ...     return run(problem.replace(max_iter=5), EM().step, start).state.point
+    """
     journal, total = problem.journal, float(problem.survey.totals.sum())
     mark = journal.open(start) if journal else Mark(start)
     state = attrs.evolve(problem.objective.restore(problem, mark.point, mark.memory), slowness=mark.slowness)

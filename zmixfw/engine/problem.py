@@ -72,6 +72,10 @@ class Problem:
 
     `init` is a model, a kind of start, or a kernel's number for each of the survey's rows.
     `indifference`, `is_monotone` and `raises_likelihood` are what the trainer at work has declared.
+
+    Example:
+        >>> def em_step(problem, state):
+        ...     return problem.expect(problem.maximise(state))
     """
 
     rows: Rows

@@ -22,6 +22,10 @@ class Member:
         converged: Whether the runs under each of its schemes converged.
         parents: (M,), the first-level kernel of each kernel, if kernels were split.
         objective: What its last run climbed. Default: that of the estimator's trainer.
+
+    Example:
+        >>> def member_of(problem, run):
+        ...     return Member(problem.constraint, run.state, run.state.point.r, run.converged)
     """
 
     constraint: Constraint
@@ -34,7 +38,12 @@ class Member:
 
 @attrs.frozen(eq=False)
 class Fit:
-    """The mixtures whose class densities are averaged (usually one), and the runs that led to them."""
+    """The mixtures whose class densities are averaged (usually one), and the runs that led to them.
+
+    Example:
+        >>> def averaged(first, second):
+        ...     return Fit([*first.members, *second.members], [*first.runs, *second.runs])
+    """
 
     members: list[Member]
     runs: list[Run]

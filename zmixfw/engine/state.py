@@ -12,7 +12,12 @@ from zmixfw.arrays import Array, Arrays
 
 @attrs.frozen(eq=False)
 class Point:
-    """What training moves: the kernels' parameters, the weights π (M, K) and r (M, K)."""
+    """What training moves: the kernels' parameters, the weights π (M, K) and r (M, K).
+
+    Example:
+        >>> def with_even_weights(point):
+        ...     return attrs.evolve(point, weights=(point.r > 0) / (point.r > 0).sum(axis=0))
+    """
 
     params: Arrays
     weights: Array
@@ -32,6 +37,10 @@ class State:
         slowness: For a trainer whose gains are erratic: how many times the last gain may still be to come.
         iteration: The steps that this run has taken. The loop sets it before each step.
         seed: What `rng` is made from. The loop sets it too.
+
+    Example:
+        >>> def remembering(state):
+        ...     return attrs.evolve(state, memory={"last weights": state.point.weights})
     """
 
     point: Point

@@ -19,6 +19,10 @@ class Block(NamedTuple):
         kernels: A slice or an array of kernel numbers.
         log_mix: (m, n) or (m, 1), the log of each kernel's weight for each row.
         assign: Overwrites log joint densities (m, n) with responsibilities, and returns each row's term.
+
+    Example:
+        >>> from zmixfw.softmax import softmax
+        >>> both = Block(np.zeros((5, 3), order="F"), slice(None), np.log([[0.4], [0.6]]), softmax)
     """
 
     X: Array
@@ -33,6 +37,12 @@ class Evaluator:
     This one calls the family's `log_density` and `statistics`. A family can return a subclass from
     `Kernel.evaluator` to go faster. That may override `__call__`, to share work between the two; `posterior`,
     which fitting and predicting both use; or `sums`, to take over all that fitting does with a block.
+
+    Example:
+        >>> class SmallBlocks(Evaluator):
+        ...     def __init__(self, kernel, params):
+        ...         super().__init__(kernel, params)
+        ...         self.block_rows = 256
     """
 
     def __init__(self, kernel: Any, params: Arrays) -> None:

@@ -45,8 +45,8 @@ def plot_kernels(
         >>> from sklearn.datasets import load_iris
         >>> from zmixfw import MixtureClassifier
         >>> X, y = load_iris(return_X_y=True, as_frame=True)
-        >>> plot_kernels(MixtureClassifier(3).fit(X, y), X, y, ax=Figure().subplots()).get_xlabel()
-        'petal length (cm)'
+        >>> plot_kernels(MixtureClassifier(3).fit(X, y), X, y, ax=Figure().subplots()).get_title()
+        'Where the kernels lie'
     """
     estimator = single(estimator)
     model, names, rows = estimator.model_, list(estimator.columns_.names), numeric_rows(estimator, X)

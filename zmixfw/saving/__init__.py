@@ -33,6 +33,14 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Raises:
         ValueError: The file is damaged, is from a newer release, or needs a plugin that is not installed.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> from zmixfw import Mixture
+        >>> with TemporaryDirectory() as folder:
+        ...     save(Mixture().fit([[0.0], [1.0]]), f"{folder}/model.zmix")
+        ...     load(f"{folder}/model.zmix").n_kernels_
+        1
     """
     try:
         version, content, arrays = read_archive(path)

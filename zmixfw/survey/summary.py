@@ -26,6 +26,10 @@ class Survey:
         names: The column names, or their numbers.
         n_levels: (d,), the number of codes in a column of categories, and 0 in a numeric one.
         findings: By place, the `Finding` of each column that has steps, spikes, sentinels or wild cells.
+
+    Example:
+        >>> def bind(self, survey, groups):  # in a family that has the option `typical`
+        ...     return self.replace(typical=np.average(survey.X, axis=0, weights=survey.weights))
     """
 
     X: Array

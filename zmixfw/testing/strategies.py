@@ -73,6 +73,12 @@ def labelled_data(
         n_classes: Default: 1 to 3.
         n_clusters: Default: from `n_classes` to 3, or to one more than `n_classes`.
         missing: Whether some examples have missing cells. Default: False.
+
+    Example:
+        >>> from hypothesis import given
+        >>> @given(labelled_data())
+        ... def test_labels(data):
+        ...     assert len(data.X) == len(data.y)
     """
     n_classes = n_classes or draw(st.integers(1, 3))
     n_clusters = n_clusters or draw(st.integers(n_classes, max(n_classes + 1, 3)))
@@ -152,7 +158,14 @@ def _squeeze(cells: Array, support: Support, scale: float, rng: np.random.Genera
 
 @st.composite
 def z_matrices(draw: st.DrawFn, n_kernels: int, n_classes: int) -> Array:
-    """Valid Z matrices (M, K): 0 and 1, with a 1 in every row and every column."""
+    """Valid Z matrices (M, K): 0 and 1, with a 1 in every row and every column.
+
+    Example:
+        >>> from hypothesis import given
+        >>> @given(z_matrices(4, 2))
+        ... def test_each_class_has_a_kernel(z):
+        ...     assert z.any(axis=0).all()
+    """
     size = n_kernels * n_classes
     z = np.reshape(draw(st.lists(st.booleans(), min_size=size, max_size=size)), (n_kernels, n_classes))
     return made_valid(z, draw(st.integers(0, n_classes - 1)))
@@ -166,7 +179,11 @@ def made_valid(z: Array, shift: int) -> Array:
 
 @st.composite
 def starting_models(draw: st.DrawFn, kernel: Kernel | str, data: LabelledData) -> MixtureModel:
-    """Models with a kernel near each cluster of `data`, jittered in every parameter, and random weights."""
+    """Models with a kernel near each cluster of `data`, jittered in every parameter, and random weights.
+
+    Example:
+        >>> models = labelled_data().flatmap(lambda data: starting_models("full", data))
+    """
     return start_from(draw(seeds), kernel, data)
 
 

@@ -40,9 +40,13 @@ class FullPass(GaussianPass):
     ) -> None:
         self.kernel, self.means, self.prior_share, self.rounding = kernel, means, prior_share, kernel.rounding
         n_kernels, d = self.means.shape
-        self.roots = np.linalg.cholesky(covariances)
-        self.whiteners = np.array([dtrtri(root.T)[0].T for root in self.roots])
-        self.precisions = self.whiteners.mT @ self.whiteners
+        is_tied = d > PANEL and (covariances[1:] == covariances[0]).all()  # so one factor serves all
+        roots = np.linalg.cholesky(covariances[:1] if is_tied else covariances)
+        whiteners = np.array([dtrtri(root.T)[0].T for root in roots])
+        self.roots, self.whiteners, self.precisions = (
+            own.repeat(n_kernels, axis=0) if is_tied else own
+            for own in (roots, whiteners, whiteners.mT @ whiteners)
+        )
         self.log_peak = -np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1) - d / 2 * LOG_2PI
         self.blur = self.precisions.diagonal(0, 1, 2) @ (
             np.zeros(d) if self.rounding is None else self.rounding

@@ -42,6 +42,11 @@ class ScaledKernel(Kernel):
         steps: The unit that each column is rounded to, (d,), or 0 for none. A kernel's variance in a column
             is at least a tenth of its square. Default: what the training rows show.
         constant_columns: Set in `fit`. These get the same variance in every kernel, so they favour none.
+
+    Example:
+        >>> from zmixfw.kernels import FullGaussian
+        >>> FullGaussian(prior_strength=5, prior_scale=[1.0, 4.0]).unit
+        array([1., 2.])
     """
 
     prior_strength: float | None = None
