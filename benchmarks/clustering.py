@@ -1,6 +1,5 @@
 """Clustering with no settings, beside R's mclust where that is installed."""
 
-import shutil
 import subprocess
 import time
 
@@ -25,8 +24,9 @@ cat(paste0(fit$modelName, ",", fit$G), scores, -fit$bic, took[1] + took[2])
 def mclust(path):
     """Its choice, then its ARI alone and when told the count, its BIC and its CPU seconds."""
     command = ["Rscript", "-e", MCLUST.strip().replace("\n", "; "), path]
-    done = shutil.which("Rscript") and subprocess.run(command, capture_output=True, text=True)
-    if not done or done.returncode:
+    try:  # with some BLAS builds, it never ends on one of the sets
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+    except (OSError, subprocess.SubprocessError):
         return "not run", [np.nan] * 4
     choice, *figures = done.stdout.split()
     return choice, [np.nan if own == "NA" else float(own) for own in figures]
@@ -49,7 +49,11 @@ def real_sets(data):
         ours = [adjusted_rand_score(y, chosen.predict(X)), adjusted_rand_score(y, told), bic, took]
         choice, theirs = mclust(path)
         print_row(
-            path.stem, f"{chosen.choice_.kernel.in_words()},{chosen.n_kernels_}", *ours, choice, *theirs
+            path.stem,
+            f"{chosen.bic_table_['kernel'][chosen.bic_table_['half-icl'].argmin()]},{chosen.n_kernels_}",
+            *ours,
+            choice,
+            *theirs,
         )
         rows.append([ours, theirs])
     ours, theirs = np.transpose(rows, (1, 2, 0))

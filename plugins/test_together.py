@@ -7,7 +7,7 @@ import pytest
 from sklearn.model_selection import GridSearchCV
 
 from zmixfw import MixtureClassifier, list_parts, load, save
-from zmixfw.constraints import FixedZ
+from zmixfw.constraints import EqualWeights, FixedZ, Separate
 
 PLUGINS = {"poisson": "kernel", "skew-normal": "kernel", "groups": "constraint", "annealing": "trainer"}
 WITH_OWN_ROWS = ["von-mises-fisher", "regression", "variational"]
@@ -21,11 +21,11 @@ def built_in(kind):
 
 @pytest.mark.parametrize("name", WITH_OWN_ROWS)
 def test_the_others_are_found_by_name_and_save(name, tmp_path):
-    rows = (
-        X / np.linalg.norm(X, axis=1, keepdims=True)
-        if "mises" in name
-        else X + np.sin(np.arange(300)).reshape(X.shape)
-    )
+    rows = X + np.sin(np.arange(300)).reshape(X.shape)
+    if name == "von-mises-fisher":
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    if name == "regression":  # the classes must differ in the last column, given the first
+        rows[:, 1] = rows[:, 1] - X[:, 1] + rows[:, 0] + 20 * y
     fitted = MixtureClassifier(3, tol=1e-3, **{"trainer" if name == "variational" else "kernel": name}).fit(
         rows, y
     )
@@ -52,6 +52,8 @@ def combinations():
 def test_with_built_in_parts(options):
     if options["constraint"] == "fixed-z":
         options = options | {"constraint": FixedZ(z=[[1, 0, 0], [1, 1, 0], [0, 0, 1]])}
+    if options["constraint"] == "equal-weights":
+        options = options | {"constraint": Separate() & EqualWeights()}
     fitted = MixtureClassifier(3, n_init=2, max_iter=4, tol=0, random_state=0, **options).fit(X, y)
     assert fitted.score(X, y) > 0.9
     assert all(np.diff(history).min() > -1e-6 for history in fitted.history_)

@@ -4,7 +4,7 @@ import pytest
 
 from zmixfw import list_parts
 from zmixfw.constraints import APRBF, AdaptiveR, Dirichlet, FixedZ
-from zmixfw.kernels import FactorAnalyser, FullGaussian, Pool, Product, StudentT
+from zmixfw.kernels import Categorical, FactorAnalyser, FullGaussian, Pool, Product, StudentT
 from zmixfw.testing import checks, parametrize_checks
 
 CLASSES = dict.fromkeys(entry.cls for entry in list_parts() if entry.provider == "zmixfw")
@@ -23,6 +23,7 @@ def test_registered_part(check):
         *checks(Pool(parts=[("uniform", 1), ("tied", 1)], rest="diagonal"), max_examples=3),
         *checks(Product(parts=[(Pool(parts=[("uniform", 1)]), [1])]), n_features=3, max_examples=2),
         *checks(APRBF() & AdaptiveR() & Dirichlet(), max_examples=3),
+        *checks(Categorical(tied=True), max_examples=2),
         *checks(StudentT(dof=3), max_examples=4),
         *checks(FactorAnalyser(n_factors=1, isotropic=True), n_features=3, max_examples=4),
         *checks(

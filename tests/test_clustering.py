@@ -236,3 +236,53 @@ def test_a_mixture_is_a_step_in_a_pipeline():
     pipeline = make_pipeline(Mixture(4, random_state=0), LogisticRegression()).set_output(transform="pandas")
     assert pipeline.fit(X, y < 2).score(X, y < 2) == 1
     assert list(pipeline[0].transform(X)) == [f"mixture{j}" for j in range(4)]
+
+
+def nuisance(name, rng, n_rows):
+    words = pd.DataFrame({"t": rng.choice([*"wxyz"], n_rows), "u": rng.choice([*"abc"], n_rows)})
+    return {
+        "an identifier": pd.DataFrame({"id": [f"row {i}" for i in range(n_rows)]}),
+        "rare levels": pd.DataFrame({"town": rng.integers(n_rows // 2, size=n_rows).astype(str)}),
+        "one-hot": pd.get_dummies(words),
+        "one-hot numbers without the first": pd.get_dummies(words, drop_first=True, dtype=int),
+        "income": pd.DataFrame({"income": rng.lognormal(10, 1, n_rows).round()}),
+    }[name]
+
+
+@pytest.mark.parametrize("size", [80, 250])
+@pytest.mark.parametrize(
+    "name", ["an identifier", "rare levels", "one-hot", "one-hot numbers without the first", "income"]
+)
+def test_a_column_that_says_nothing_changes_nothing(name, size):
+    X, y = groups(10 * np.eye(3), size, size)
+    table = pd.DataFrame(X, columns=[*"abc"]).join(nuisance(name, np.random.default_rng(size), len(X)))
+    assert adjusted_rand_score(y, Mixture("auto", random_state=0).fit_predict(table)) > 0.98
+
+
+@pytest.mark.parametrize("most", [5, 3000])
+def test_copies_of_rows_make_no_clusters(most):
+    X, y = groups(10 * np.eye(3), 40)
+    weights = np.random.default_rng(0).integers(most // 2, most, len(X))
+    assert adjusted_rand_score(y, Mixture("auto", random_state=0).fit_predict(X, sample_weight=weights)) == 1
+
+
+@pytest.mark.parametrize(("d", "count"), [(5, 2), (10, 3)])
+def test_long_parallel_clusters(d, count):
+    rng, y = np.random.default_rng(d), np.arange(600) % count
+    X = rng.normal(size=(600, d)) * np.where(np.arange(d), 20, 1) + np.outer(10 * y, np.eye(d)[0])
+    X = X @ np.linalg.qr(rng.normal(size=(d, d)))[0]
+    assert adjusted_rand_score(y, Mixture("auto", random_state=0).fit_predict(X)) > 0.98
+
+
+@pytest.mark.parametrize("n_strays", [0, 100])
+def test_a_background_takes_the_strays_or_stays_empty(n_strays):
+    X, y = groups(12 * np.eye(5), 100)
+    rows = np.vstack([X, np.random.default_rng(1).uniform(-30, 30, (n_strays, 5))])
+    for count in (6, "auto"):
+        fitted = Mixture(count, kernel=Pool(parts=[("uniform", 1)]), random_state=0).fit(rows)
+        assert adjusted_rand_score(y, fitted.predict(X)) > 0.97
+
+
+def test_a_start_does_not_override_the_counts_to_choose_from():
+    with pytest.raises(ValueError, match="init or constraint settles"):
+        Mixture([2, 3], init=np.arange(70) % 7).fit(np.arange(70)[:, None])

@@ -114,6 +114,65 @@ def test_draws_for_public_tables(name):
         assert_respects(fitted.sample(5000)[0].to_numpy(), X.to_numpy(float))
 
 
+@pytest.mark.parametrize("kernel", ["full", "transformed"])
+def test_draws_and_filled_cells_keep_the_mean_of_a_skewed_column(kernel):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=4000), rng.lognormal(0, 1.2, 4000)])
+    fitted, hidden = Mixture(kernel=kernel, random_state=0).fit(X), X * [1, np.nan]
+    for rows in (fitted.sample(20_000)[0], fitted.draw_missing(hidden, n_draws=1)[0], fitted.impute(hidden)):
+        assert rows[:, 1].mean() == pytest.approx(X[:, 1].mean(), rel=0.1)
+    assert np.median(fitted.sample(20_000)[0][:, 1]) == pytest.approx(1, rel=0.1)
+    assert fitted.typicality([[0, -1.0]]) < 1e-3
+
+
+def test_draws_keep_to_steps_and_percentages():
+    rng = np.random.default_rng(0)
+    tens, tenths, signs = (
+        10 * rng.integers(4, size=900),
+        rng.normal(0, 2, 900).round(1),
+        rng.choice([-1, 1], 900),
+    )
+    drawn = Mixture().fit(np.column_stack([tens, tenths, signs, 100 * rng.beta(5, 0.7, 900)])).sample(3000)[0]
+    assert (set(drawn[:, 0]), set(drawn[:, 2])) == ({0, 10, 20, 30}, {-1, 1})
+    assert (drawn[:, 1] == drawn[:, 1].round(1)).all()
+    assert drawn[:, 3].max() <= 100
+
+
+def test_a_sentinel_is_filled():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=600), "age": rng.normal(45, 5, 600).round().astype(int)})
+    table.loc[::30, "age"] = -9999
+    fitted = Mixture().fit(table)
+    for filled in (fitted.impute(table), fitted.draw_missing(table)[0]):
+        assert filled["age"].between(20, 70).all()
+        assert (filled == table).drop(table.index[::30]).all(axis=None)
+
+
+def test_intervals_are_printed_by_name():
+    table = mixed_table()[0]
+    printed = str(bootstrap(Mixture(2).fit(table), table, n_resamples=5))
+    assert "means[1, y]" in printed
+    assert "probabilities[0, colour=red]" in printed
+
+
+def test_the_command_line_finds_a_new_level_atypical(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (table := mixed_table()[0]).to_csv("old.csv", index=False)
+    table[:2].assign(colour=["red", "mauve"]).to_csv("new.csv", index=False)
+    assert run(["fit", "old.csv", "--kernels", "2", "--out", "model"]) == 0
+    capsys.readouterr()
+    assert run(["predict", "model", "new.csv", "--typicality", "--json"]) == 0
+    assert [own > 0 for own in json.loads(capsys.readouterr().out)["typicality"]] == [True, False]
+
+
+def test_many_kernels_are_summed_up_by_class():
+    X, y = three_classes(900)
+    summary = MixtureClassifier(45, constraint="separate", n_init=1, tol=0.1).fit(X, y).summary()
+    header, first, *_ = next(block for block in summary.blocks if not isinstance(block, str))
+    assert (header[0], first[0]) == ("class", "0")
+    assert float(first[3].split()[0]) == pytest.approx(X[y == 0, int(first[2])].mean(), abs=0.1)
+
+
 def test_a_stream_drops_a_limit_that_later_rows_break():
     X = np.random.default_rng(0).normal(size=(12_000, 1))
     stream = Mixture().partial_fit(abs(X[:5000]).round()).partial_fit(0.3 * X[5000:])

@@ -38,7 +38,7 @@ def test_own_candidates_are_explained_and_saved(tmp_path):
     fitted = MixtureClassifierCV([poor, good], cv=StratifiedKFold(2), n_jobs=2, random_state=0).fit(X, y)
     assert fitted.cv_results_["n_kernels"] == [1, 3]
     assert fitted.cv_results_["weight"][1] > 0.8
-    assert "Logistic, Separate" in fitted.summary().splitlines()[1]
+    assert "Logistic, Separate" in fitted.summary().partition("All the trials:")[2].splitlines()[3]
     save(fitted, tmp_path / "model")
     np.testing.assert_array_equal(load(tmp_path / "model").predict_proba(X), fitted.predict_proba(X))
 

@@ -100,6 +100,7 @@ class Registry:
             name.lower(), names, n=1
         )
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        hint = " In Python, join instances, as in AdaptiveR() & Dirichlet()." if "&" in name else hint
         known = f"Unknown {kind} {name!r}.{hint} Installed: {', '.join(names)}."
         raise ValueError(" ".join([known, *self.failures]))
 

@@ -94,7 +94,11 @@ def predict(
     used, predictions = output.report(features), estimator.predict(features.X).tolist()
     chances = estimator.predict_proba(features.X) if proba else np.empty((len(predictions), 0))
     outcomes = np.asarray(getattr(estimator, "classes_", range(chances.shape[1]))).tolist() if proba else []
-    scores = {"typicality": estimator.typicality(features.X)} if typical else {}
+    scores = (
+        {"typicality": np.where(features.has_new_level, 0, estimator.typicality(features.X))}
+        if typical
+        else {}
+    )
     if as_json:
         extra = {"classes": outcomes, "probabilities": chances} if proba else {}
         text = output.as_json({**used, "kept": kept, "predictions": predictions, **extra, **scores}) + "\n"

@@ -8,6 +8,7 @@ import numpy as np
 from zmixfw.arrays import Array, normalise
 from zmixfw.constraints.weights import Tangent, best_weights, degrees_of_freedom, no_worse, numerical_tangent
 from zmixfw.part import Part
+from zmixfw.registry import resolve
 
 MAX_PROBED_WEIGHTS = 1024
 
@@ -29,7 +30,9 @@ class Constraint(Part):
 
     kind: ClassVar[str] = "constraint"
 
-    def __and__(self, other: "Constraint") -> Any:
+    def __and__(self, other: "Constraint | str") -> Any:
+        if isinstance(other, str):
+            other = resolve(Constraint, other)
         if not isinstance(other, Constraint):
             return NotImplemented
         return import_module("zmixfw.constraints.combined").Combined(parts=[*self.blocks(), *other.blocks()])

@@ -59,7 +59,7 @@ class Combined(Constraint):
         )
 
     def in_words(self) -> str:
-        return " & ".join(scheme.in_words() for scheme in self._schemes)
+        return " & ".join(scheme.in_words() for scheme in self._schemes) or "Shared"
 
     def _named(self) -> dict[str, Constraint]:
         names = [type(scheme).__name__.lower() for scheme in self._schemes]

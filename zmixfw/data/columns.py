@@ -88,11 +88,15 @@ class Columns:
         return numbers if levels is None else [levels[code] for code in numbers.astype(int).tolist()]
 
     def fill(self, frame: Any, numbers: Array) -> Any:
-        """The user's frame with its empty cells taken from `numbers`. Integers become floats."""
+        """The user's frame with its empty cells, and any numbers that differ, taken from `numbers`.
+
+        Integers with such cells become floats.
+        """
         changed = []
         for column, cells in enumerate(frame.iter_columns()):
             is_numeric = column not in self.levels
-            if (gaps := np.isnan(frames.numbers(cells)) if is_numeric else ~frames.present(cells)[0]).any():
+            gaps = frames.numbers(cells) != numbers[:, column] if is_numeric else ~frames.present(cells)[0]
+            if gaps.any():
                 changed.append(
                     frames.filled(cells, gaps, self._values(column, numbers[gaps, column]), is_numeric)
                 )

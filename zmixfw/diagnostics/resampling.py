@@ -1,7 +1,8 @@
 """Intervals for a model's parameters, from refits to resampled rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 import attrs
@@ -14,7 +15,10 @@ from zmixfw.compute.rows import Batch, Rows
 from zmixfw.compute.threads import hold_blas
 from zmixfw.diagnostics.problems import problems_of
 from zmixfw.engine import Member, Objective, Point, Problem, run
+from zmixfw.estimators.fitted import Fitted
 from zmixfw.estimators.progress import progress_bar
+from zmixfw.estimators.summary import rounded
+from zmixfw.kernels import Product
 from zmixfw.part import check_number
 from zmixfw.text import aligned
 from zmixfw.trainers import Squarem
@@ -28,9 +32,11 @@ class Intervals:
     """The result of `bootstrap`. Print it for a table, or index it by a name for the pair (low, high).
 
     Attributes:
-        estimates: "weights" (M, K), and each of the family's parameters, as in `model_.params`.
+        estimates: "weights" (M, K), and the family's parameters, named as in `model_.params`. They are the
+            model's own, after training to the end if it had stopped early, as a default classifier may.
         draws: The same from every refit, with one more axis in front.
         low, high: The ends of the intervals, shaped as the estimates are.
+        labels, notes: For printing: the names along each parameter's axes, and what a reader should know.
     """
 
     level: float
@@ -38,6 +44,8 @@ class Intervals:
     draws: Arrays
     low: Arrays
     high: Arrays
+    labels: Mapping[str, Sequence[Any]]
+    notes: Sequence[str]
 
     def __getitem__(self, name: str) -> tuple[Array, Array]:
         return self.low[name], self.high[name]
@@ -45,10 +53,14 @@ class Intervals:
     def __str__(self) -> str:
         rows = [["parameter", "estimate", f"{self.level:.0%} interval from", "to"]]
         for name, values in self.estimates.items():
-            for place, _ in zip(np.ndindex(values.shape), range(LINES_SHOWN), strict=False):
-                rows.append([f"{name}{list(place)}", *(f"{own[place]:.4g}" for own in (values, *self[name]))])
+            labels = self.labels.get(name, ())
+            for place in islice(np.ndindex(values.shape), LINES_SHOWN):
+                words = [place[0], *(labels[i] if values.shape[1] == len(labels) else i for i in place[1:])]
+                figures = [float(own[place]) for own in (values, *self[name])]
+                texts = (rounded(own, figures[2] - figures[1]) for own in figures)
+                rows.append([f"{name}[{', '.join(map(str, words))}]", *texts])
             rows += [[f"{name}[…]", "", "", ""]] * (values.size > LINES_SHOWN)
-        return aligned(rows)
+        return "\n".join([aligned(rows), *self.notes])
 
 
 def bootstrap(
@@ -89,7 +101,24 @@ def bootstrap(
         {name: np.quantile(own, (1 + sign * level) / 2, axis=0) for name, own in draws.items()}
         for sign in (-1, 1)
     )
-    return Intervals(level, estimates, draws, low, high)
+    fitted = estimator.fitted_
+    notes = ["Parameters are on the scale of the transformed columns."] * fitted.model.kernel.changes_units
+    if abs(estimates["weights"] - fitted.model.weights).max() > 0.01:
+        notes.append("The model had stopped early. These figures are for it trained to the end.")
+    return Intervals(level, estimates, draws, low, high, _labels(fitted), notes)
+
+
+def _labels(fitted: Fitted) -> dict[str, list[Any]]:
+    columns, classes = fitted.schema.columns, fitted.schema.classes.tolist()
+    supports = zip(columns.names, fitted.model.kernel.supports(len(columns.names)), strict=True)
+    numeric = [name for name, support in supports if support.values != "seen"]
+    levels = [f"{columns.names[c]}={level}" for c in sorted(columns.levels) for level in columns.levels[c]]
+    # The groups of a product that the user built may have the columns in any order.
+    is_built = isinstance(
+        kernel := getattr(fitted.model.kernel, "inner", fitted.model.kernel), Product
+    ) and any(list(own) != sorted(own) for _, own in kernel.parts)
+    named = {**dict.fromkeys(("means", "variances", "covariances"), numeric), "probabilities": levels}
+    return {"weights": classes, **({} if is_built else named)}
 
 
 def _refits(problem: Problem, member: Member, seeds: list[int], n_members: int) -> Iterator[Arrays]:

@@ -15,11 +15,13 @@ from zmixfw.engine.clusters import (
     random_rows,
     squared_distances,
 )
-from zmixfw.engine.tree import Tree, whitened
+from zmixfw.engine.directions import flattest, whitened
+from zmixfw.engine.tree import Tree
 from zmixfw.softmax import softmax
 from zmixfw.survey import Survey
 
 PEAK_CANDIDATES = 256
+NEIGHBOURS_WEIGHED = 512
 MAX_TREE_KERNELS = 50
 
 
@@ -32,6 +34,13 @@ class Starter:
     r: Array
     rng: np.random.Generator
     trees: dict[float, Tree] = attrs.field(factory=dict)
+
+    def strays(self) -> Array:
+        """(s,): whether a row lies in the sparser of two parts, by the distance to its fifth neighbour."""
+        others = self.points[:: -(-len(self.points) // NEIGHBOURS_WEIGHED)]
+        place = min(5, len(others) - 1)
+        gaps = np.log(np.partition(squared_distances(self.points, others), place, axis=1)[:, place] + 1e-6)
+        return np.asarray(gaps > k_means(gaps[:, None], self.survey.weights, 2, self.rng).mean() + 1e-6)
 
     def _closeness(self, centres: Array, mask: Array) -> Array:
         """(s, M), and -inf where the row's class may not use the kernel."""
@@ -89,6 +98,10 @@ class Starter:
             )
         return np.asarray(self.trees[power].cut(count) == np.arange(count)[:, None], dtype=float)
 
+    def flat(self) -> Array:
+        """k-means along the directions in which the rows look most like several groups."""
+        return attrs.evolve(self, points=flattest(self.points, self.survey.weights)).k_means()
+
     def peak(self) -> Array:
         """k-means, with its smallest kernel moved to the densest spot, where a tight cluster may hide."""
         scores = self._k_means(self.r > 0)
@@ -113,6 +126,7 @@ KINDS: dict[str, Callable[[Starter], Array]] = {
     "spread": Starter.spread,
     "hierarchical": partial(Starter.tree, power=0.5),
     "sphered": partial(Starter.tree, power=1.0),
+    "flat": Starter.flat,
 }
 FOR_CLASSES = ("class-kmeans", "random", "kmeans", "peak", "random", "class-kmeans", "random", "class-kmeans")
-FOR_CLUSTERS = ("class-kmeans", "sphered", "hierarchical", "peak", "random", "kmeans", "random", "kmeans")
+FOR_CLUSTERS = ("class-kmeans", "sphered", "hierarchical", "peak", "flat", "random", "kmeans", "random")

@@ -95,14 +95,20 @@ def large_start(problem: Problem) -> Point:
 
 
 def starting_resp(problem: Problem, starter: Starter, kind: str) -> Array:
-    """Responsibilities (M, s) of the named kind. A background kernel gets a share of every row."""
+    """Responsibilities (M, s) of the named kind.
+
+    A background kernel gets a share of every row. With k-means, it gets all of the stray ones.
+    """
     r = starting_r(problem.constraint, problem.n_kernels, problem.classes)
     placed = problem.kernel.roles(len(r)) >= 0
     placed |= not (r[placed] > 0).any(axis=0).all()
     if placed.all():
         return KINDS[kind](attrs.evolve(starter, r=r))
-    resp = np.full((len(r), len(problem.survey.X)), BACKGROUND_SHARE)
-    resp[placed] = KINDS[kind](attrs.evolve(starter, r=r[placed]))
+    survey = problem.survey
+    strays = starter.strays() if kind.endswith("kmeans") else np.zeros(len(survey.X), dtype=bool)
+    dense = attrs.evolve(survey, weights=survey.weights * np.where(strays, 1e-6, 1))
+    resp = np.tile(np.where(strays, 1, BACKGROUND_SHARE), (len(r), 1))
+    resp[placed] = KINDS[kind](attrs.evolve(starter, r=r[placed], survey=dense)) * np.where(strays, 1e-6, 1)
     return resp
 
 

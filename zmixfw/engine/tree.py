@@ -11,27 +11,7 @@ from zmixfw.arrays import Array
 from zmixfw.engine.clusters import closeness
 
 MAX_ROWS = 1000
-MAX_AXES = 24
 LEAVES = 32
-
-
-def whitened(points: Array, weights: Array, power: float) -> Array:
-    """The main axes' scores, with their deviations raised to 1 − `power`.
-
-    Where one axis, such as size, holds most of the variance, the clusters often lie along the others.
-    """
-    centred = points - weights @ points / weights.sum()
-    some = slice(None, None, -(-len(points) // MAX_ROWS))
-    rooted = centred[some] * np.sqrt(weights[some, None] / weights[some].sum())
-    if rooted.shape[1] > len(rooted):
-        variances, mixes = np.linalg.eigh(rooted @ rooted.T)
-        axes = rooted.T @ mixes / np.sqrt(variances.clip(1e-300))
-    else:
-        variances, axes = np.linalg.eigh(rooted.T @ rooted)
-    kept = np.flatnonzero(variances > 1e-8 * variances[-1])[-MAX_AXES:]
-    return (
-        np.asarray(centred @ axes[:, kept] / variances[kept] ** (power / 2)) if len(kept) else centred[:, :1]
-    )
 
 
 @attrs.frozen(eq=False)

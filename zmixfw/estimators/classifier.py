@@ -30,8 +30,8 @@ class MixtureClassifier(Labelled, Generative):
         class_prior: P(k), as a list in the order of `classes_`, a dict, or "balanced" for equal ones.
             Default: the classes' shares.
         unlabeled: The label that marks a row of unknown class, such as -1 or NaN. Default: none.
-        init: "kmeans", "class-kmeans", "random", "peak", "hierarchical", "sphered", or "auto" (default) for a
-            mix. Or a `MixtureModel`, or a label (n,) for each row: the sorted labels are then the kernels.
+        init: "kmeans", "class-kmeans", "random", "peak", "hierarchical", "sphered", "flat", or "auto"
+            (default) for a mix. Or a `MixtureModel`, or labels (n,), whose sorted values are the kernels.
         n_init: The number of starts. The best after a short run goes on. Default: 8.
         frozen: Parameters that keep their starting values, such as ("means", "weights"). Default: none.
         max_iter: The most iterations in one run. Default: 1000.

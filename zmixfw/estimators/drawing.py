@@ -1,6 +1,6 @@
 """Draws that respect the columns, and how typical a row is among them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import attrs
@@ -10,12 +10,13 @@ from zmixfw.arrays import Array, slices
 from zmixfw.kernels import Support
 from zmixfw.model import MixtureModel
 from zmixfw.survey.findings import Finding, blanked
-from zmixfw.survey.limits import Limits
+from zmixfw.survey.limits import LEVELS, Limits
 
 REFERENCE_ROWS = 2**14
 REFERENCE_CELLS = 2**23
 FEWEST_ROWS = 256
 SHARED_ROWS = 2**17  # by all the patterns of gaps in one call
+SPILL = 0.005  # with more of its draws beyond a column's ends, a model has that column's shape wrong
 TAIL = 16  # rows, beyond which the chances fall off smoothly, so that outliers keep their order
 
 
@@ -26,10 +27,11 @@ class Drawer:
     model: MixtureModel
     limits: Limits
     findings: Mapping[int, Finding]
+    n_rows: float
 
     @cached_property
     def _supports(self) -> list[Support]:
-        return self.model.kernel.supports(len(self.limits.whole))
+        return self.model.kernel.supports(self.limits.ends.shape[1])
 
     @cached_property
     def _is_open(self) -> Array:
@@ -41,11 +43,16 @@ class Drawer:
         return self.model.sample(size, random_state=0)[0]
 
     @cached_property
-    def _thresholds(self) -> Array:
+    def _spread(self) -> dict[int, Array]:
+        """The model's quantiles, in the columns whose shape it has wrong."""
+        if not self.limits.quantiles:
+            return {}
         try:
-            return self.limits.thresholds(self._raw if self.limits.heaps.any() else np.empty((0, 0)))
-        except NotImplementedError:  # without a sampler, a heap takes what lies beyond it
-            return np.where(self.limits.heaps > 0, self.limits.ends, [[-np.inf], [np.inf]])
+            plain = blanked(self._raw, {c: Finding(spikes=own.spikes) for c, own in self.findings.items()})
+        except NotImplementedError:
+            return {}
+        spills = self.limits.is_beyond(plain).sum(axis=0) > SPILL * np.isfinite(plain).sum(axis=0)
+        return {c: np.nanquantile(plain[:, c], LEVELS) for c in self.limits.quantiles if spills[c]}
 
     @cached_property
     def reference(self) -> Array:
@@ -53,48 +60,39 @@ class Drawer:
         return self.plausible(self._raw)
 
     def plausible(self, draws: Array) -> Array:
-        return np.where(self._is_open, self.limits.applied(draws, self._thresholds), draws)
+        return np.where(self._is_open, self.limits.applied(draws, self.findings, self._spread), draws)
 
     def within_ends(self, guesses: Array) -> Array:
         return np.where(self._is_open, guesses.clip(*self.limits.ends), guesses)
 
     def typicality(self, X: Array) -> Array:
         """The share of the model's rows that are less likely, with the same gaps. Ties count half."""
-        sentinels = {column: Finding(sentinels=own.sentinels) for column, own in self.findings.items()}
-        gaps, found = np.isnan(X := blanked(X, sentinels)), np.empty(len(X))
-        scores, keys = self.model.log_density(X), np.packbits(gaps, axis=1)
-        _, firsts, patterns, counts = np.unique(
-            keys, return_index=True, return_inverse=True, return_counts=True, axis=0
-        )
-        members, pool = (
-            np.split(patterns.ravel().argsort(kind="stable"), counts.cumsum()[:-1]),
-            self.reference,
-        )
-        sizes = np.maximum(SHARED_ROWS // len(firsts), FEWEST_ROWS * counts // 8).clip(FEWEST_ROWS, len(pool))
-        for some in slices(0, len(firsts), 64):
-            # Each pattern starts elsewhere in the pool, so that their errors differ.
-            picks = [
-                (size * p + np.arange(size)) % len(pool) for p, size in enumerate(sizes[some], some.start)
-            ]
-            masked = [
-                np.where(gaps[row], np.nan, pool[own])
-                for row, own in zip(firsts[some], picks, strict=True)
-                if gaps[row].any()
-            ]
-            others = (
-                iter(
-                    np.split(
-                        self.model.log_density(np.vstack(masked)), np.cumsum([len(own) for own in masked])
-                    )
-                )
-                if masked
-                else iter(())
-            )
-            for rows in members[some]:
-                found[rows] = _share_below(
-                    np.sort(next(others)) if gaps[rows[0]].any() else self._whole_scores, scores[rows]
-                )
+        X = blanked(X, {column: Finding(sentinels=own.sentinels) for column, own in self.findings.items()})
+        scores, found = self.model.log_density(X), np.empty(len(X))
+        for rows, others in self._comparisons(np.isnan(X)):
+            found[rows] = _share_below(others, scores[rows])
+        # No training row lay beyond an end, whatever the density is there.
+        found[(self.limits.is_beyond(X) & self._is_open).any(axis=1)] /= self.n_rows + 1
         return np.where(self._has_new_level(X, scores), 0, found)
+
+    def _comparisons(self, gaps: Array) -> Iterator[tuple[Array, Array]]:
+        """For each pattern of gaps: its rows, and the sorted scores of reference rows with those gaps."""
+        if len(whole := np.flatnonzero(~gaps.any(axis=1))):
+            yield whole, self._whole_scores
+        holed, pool = np.flatnonzero(gaps.any(axis=1)), self.reference
+        patterns = np.unique(np.packbits(gaps[holed], axis=1), return_inverse=True, axis=0)[1].ravel()
+        counts = np.bincount(patterns)
+        members = np.split(holed[patterns.argsort(kind="stable")], counts.cumsum()[:-1])
+        sizes = np.maximum(SHARED_ROWS // max(len(counts), 1), 32 * counts).clip(FEWEST_ROWS, len(pool))
+        # Each pattern starts elsewhere in the pool, so that their errors differ.
+        starts = sizes.cumsum()
+        for some in slices(0, len(counts), 64):
+            masked = [
+                np.where(gaps[rows[0]], np.nan, pool[(start + np.arange(size)) % len(pool)])
+                for rows, start, size in zip(members[some], starts[some], sizes[some], strict=True)
+            ]
+            scores = np.split(self.model.log_density(np.vstack(masked)), sizes[some].cumsum()[:-1])
+            yield from zip(members[some], map(np.sort, scores), strict=True)
 
     @cached_property
     def _whole_scores(self) -> Array:

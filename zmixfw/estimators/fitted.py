@@ -17,7 +17,7 @@ from zmixfw.estimators.drawing import Drawer
 from zmixfw.kernels import Kernel
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Finding, Survey
-from zmixfw.survey.findings import blanked, without_absurd_cells
+from zmixfw.survey.findings import blanked, is_code, without_absurd_cells
 from zmixfw.survey.limits import Limits
 from zmixfw.survey.sketch import Sketch
 
@@ -97,7 +97,7 @@ class Predictor:
 
     @cached_property
     def drawer(self) -> Drawer:
-        return Drawer(self.model, self.seen.limits, self.seen.findings)
+        return Drawer(self.model, self.seen.limits, self.seen.findings, self.seen.totals.sum())
 
     def checked(self, X: Array) -> Array:
         self.model.kernel.check_values(X, self.names)
@@ -135,9 +135,19 @@ class Predictor:
     def log_density(self, X: Array) -> Array:
         return self.model.log_density(self.checked(X))
 
+    def _with_gaps(self, X: Array) -> Array:
+        """A copy of X with NaN in place of codes for "not known", such as -9999."""
+        codes = {
+            column: Finding(
+                sentinels={value: share for value, share in own.sentinels.items() if is_code(value)}
+            )
+            for column, own in self.seen.findings.items()
+        }
+        return np.ascontiguousarray(blanked(self.checked(X), codes))
+
     def impute(self, X: Array, labels: Array | None) -> Array:
-        if not (gaps := np.isnan(self.checked(X))).any():
-            return np.array(X, dtype=float)
+        if not (gaps := np.isnan(X := self._with_gaps(X))).any():
+            return X
         guesses = self.model.impute(self._telling(X), labels)
         possible = self.drawer.within_ends(guesses)
         # An end that was never seen, such as a weight of 0, is no good guess either.
@@ -145,7 +155,8 @@ class Predictor:
         return np.where(gaps, possible, X)
 
     def draw_missing(self, X: Array, labels: Array | None, random_state: Any) -> Array:
-        drawn, rows = np.array(self.checked(X), dtype=float), np.flatnonzero(np.isnan(X).any(axis=1))
+        X = self._with_gaps(X)
+        drawn, rows = X.copy(), np.flatnonzero(np.isnan(X).any(axis=1))
         if len(rows):
             cells = self.model.draw_missing(
                 self._telling(X[rows]), None if labels is None else labels[rows], random_state

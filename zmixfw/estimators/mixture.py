@@ -31,7 +31,7 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         kernel: A family, as a name or a `Kernel`, or a list to choose from. Default: chosen among mclust's 14
             forms if the count is chosen, and otherwise "full".
         constraint: A scheme for the weights, such as "equal-weights" or "pruning". Default: "shared".
-        n_init: The number of starts. The best after a short run goes on. Default: 4.
+        n_init: The number of starts. The best after a short run goes on. Default: 5.
 
     The other options, and the attributes `model_`, `history_`, `n_iter_`, `converged_` and `n_kernels_`, are
     those of `MixtureClassifier`.
@@ -60,7 +60,7 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         constraint: Any = "shared",
         trainer: Any = None,
         init: Any = "auto",
-        n_init: int = 4,
+        n_init: int = 5,
         frozen: Any = (),
         max_iter: int = 1000,
         tol: float | None = None,
@@ -103,8 +103,9 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         options = self._checked_options(
             None, families[0] if families else None, self.constraint, None, choose
         )
-        if len(families) > 1 and (options.n_kernels or not isinstance(self.init, str)):
-            raise ValueError("Families can be compared only from their own starts, and at free counts.")
+        is_given = options.n_kernels or not isinstance(self.init, str)
+        if is_given and (len(families) > 1 or are_counts):
+            raise ValueError("init or constraint settles the model, so n_kernels and kernel cannot be lists.")
         return options
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

@@ -86,7 +86,7 @@ def profiles(fitted: Fitted, mixes: Array, X: Array | None = None) -> Profiles:
     rows = [drawer.plausible(own) for own in rows_from(model, resp, len(columns.names), X)]
     centres = np.array([own.mean(axis=0) for own in rows])
     spreads = np.array([own.std(axis=0) for own in rows])
-    if model.kernel.allows_missing and not model.kernel.changes_units:
+    if model.kernel.allows_missing:
         # Exact means, where the family has them.
         with suppress(NotImplementedError), np.errstate(all="ignore"):
             exact = model.kernel.impute(model.params, np.full(centres.shape, np.nan), resp)

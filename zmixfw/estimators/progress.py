@@ -112,4 +112,9 @@ class Watch:
         if options.tol and not fitted.converged:
             message = f"A run reached max_iter={options.max_iter} before it converged. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        if min((weights := fitted.model.weights).shape) > 1 and (weights == weights[:, :1]).all():
+            message = (
+                "All classes have the same weights, so none can be told apart. Join the scheme to a mask."
+            )
+            warnings.warn(message, stacklevel=3)
         return fitted

@@ -59,8 +59,9 @@ def check_init(init: Any) -> None:
         or isinstance(init, MixtureModel)
         or (isinstance(init, str) and init in ("auto", *KINDS))
     ):
+        got = f"an array of shape {np.shape(init)}" if np.ndim(init) else repr(init)
         raise ValueError(
-            f"init must be a MixtureModel, a label for each row, or one of {['auto', *KINDS]}; got {init!r}."
+            f"init must be a MixtureModel, a label for each row, or one of {['auto', *KINDS]}; got {got}."
         )
 
 

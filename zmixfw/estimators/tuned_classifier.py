@@ -18,7 +18,7 @@ from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.fitted import Seen
 from zmixfw.estimators.labelled import Labelled
 from zmixfw.estimators.progress import progress_bar
-from zmixfw.estimators.summary import Summary
+from zmixfw.estimators.summary import Summary, counted
 from zmixfw.estimators.training import Options
 from zmixfw.estimators.tuning.candidates import Candidate, default_parts, quick, refined
 from zmixfw.estimators.tuning.folds import MAX_TUNING_ROWS, tuning_rows
@@ -165,7 +165,7 @@ class MixtureClassifierCV(Labelled):
         )
 
     def summary(self, X: Any = None) -> Summary:
-        """Every trial with its held-out figures and its weight, and then the weightiest model's summary."""
+        """The weightiest model's summary, and then every trial with its held-out figures and its weight."""
         names = "weight", "brier", "error", "temperature", "n_kernels", "scale", "candidate"
         rows = sorted(
             zip(*(self.cv_results_[name] for name in names), strict=True), key=lambda row: (-row[0], row[1])
@@ -175,7 +175,8 @@ class MixtureClassifierCV(Labelled):
         table += [list(map(format, row, forms)) for row in rows]
         total = f"Their average, on held-out rows: Brier {self.brier_:.4f}, error {self.error_:.2%}."
         first = self.estimators_[0].summary(X)
-        return Summary([table, total, "The weightiest model:", *first.blocks], first.profile)
+        opening = f"An average of {counted(len(self.estimators_), 'model')}. This one weighs most:"
+        return Summary([opening, *first.blocks, "All the trials:", table, total], first.profile)
 
 
 def _voter(trial: Trial, weight: float, schema: Schema, whole: Survey, seed: int, copy: int) -> Voter:

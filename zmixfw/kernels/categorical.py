@@ -27,6 +27,7 @@ class Categorical(Kernel):
         prior_strength: Pseudo-rows in each kernel, spread evenly over each column's levels. Default: 1.
         prior_shares: How those rows are spread instead: (L,), or "seen" for nearly as the training rows are.
         levels: For each column, its sorted numeric values. Default: those in the training rows.
+        tied: All kernels have the same probabilities, so the columns favour none. Default: False.
 
     Example:
         >>> coin = Categorical(levels=[[0, 1]])
@@ -38,6 +39,7 @@ class Categorical(Kernel):
     prior_strength: float = 1.0
     prior_shares: Any = None
     levels: Any = None
+    tied: bool = False
     support = Support(values="seen")
 
     @property
@@ -76,9 +78,12 @@ class Categorical(Kernel):
                 )
 
     def domains(self) -> Domains:
-        return {"probabilities": Simplex(sizes=None if self.levels is None else tuple(self._sizes.tolist()))}
+        sizes = None if self.levels is None else tuple(self._sizes.tolist())
+        return {"probabilities": Simplex(sizes=sizes, tied=self.tied)}
 
     def embed(self, survey: Survey) -> Array:
+        if self.tied:
+            return np.zeros((len(survey.X), 1))
         indicators = []
         for cells in survey.X.T:
             levels, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
@@ -132,6 +137,7 @@ class Categorical(Kernel):
         return csr_array((np.ones(starts[-1]), places[known], starts), (len(X), sizes.sum()))
 
     def _shares(self, counts: Array, empty: Array) -> Arrays:
+        counts = np.tile(counts.sum(axis=0), (len(counts), 1)) if self.tied else counts
         totals = np.add.reduceat(counts, self._sizes.cumsum() - self._sizes, axis=1).repeat(self._sizes, 1)
         return {"probabilities": np.divide(counts, totals, out=np.array(empty), where=totals > 0)}
 
@@ -151,11 +157,10 @@ class Categorical(Kernel):
         return self._shares(stats["counts"] + self._pseudo_counts, params["probabilities"])
 
     def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
-        return {
-            "probabilities": Simplex(sizes=(*self._sizes.tolist(),)).slopes(
-                params["probabilities"], stats["counts"]
-            )
-        }
+        simplex = Simplex(sizes=(*self._sizes.tolist(),))
+        return (
+            {} if self.tied else {"probabilities": simplex.slopes(params["probabilities"], stats["counts"])}
+        )
 
     def evaluator(self, params: Arrays) -> Evaluator:
         return _CategoricalPass(self, params)

@@ -5,27 +5,32 @@ from typing import Any, Self
 
 import attrs
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import ndtri
 
-from zmixfw.arrays import Array, Arrays, Index
+from zmixfw.arrays import Array, Arrays, Index, slices, take
 from zmixfw.kernels.evaluator import Evaluator, Summarise
 from zmixfw.kernels.shortcuts import evaluator_for
 from zmixfw.kernels.wrapper import Wrapper
-from zmixfw.survey import Finding, Survey
+from zmixfw.survey import Finding, Survey, observed_mean
 
-KNOTS = 33
+_TAIL = np.array([0.001, 0.004, 0.012])
+LEVELS = np.sort(np.hstack([np.linspace(0, 1, 33), _TAIL, 1 - _TAIL]))
+NODES, MASSES = np.polynomial.hermite_e.hermegauss(15)
+FELT = 1e-3
+PROBED_CELLS = 2**16
 
 
 class Transformed(Wrapper):
     """Wraps a continuous family, which sees each column's normal scores, so that skew does no harm.
 
     The density has the Jacobian, and rows are drawn and filled in the columns' own units. The parameters are
-    the family's, on the scale of the scores. A filled cell is the value at its expected score.
+    the family's, on the scale of the scores.
 
     Args:
         family: A name or an instance. Default: "full".
         knots: By column number, an array (2, any) of values and their scores, both increasing. The map is
-            linear between them, and has their overall slope outside. Default: 33 quantiles of each column.
+            linear between them, and has their overall slope outside. Default: 39 quantiles of each column.
 
     Example:
         >>> from zmixfw import Mixture
@@ -52,7 +57,9 @@ class Transformed(Wrapper):
         return True
 
     def in_words(self) -> str:
-        return f"{self.inner.in_words()} on normal scores"
+        return (
+            f"{self.inner.in_words()} on {'normal scores' if self.knots is None else 'transformed columns'}"
+        )
 
     def _shown(self, X: Array) -> Array:
         return _Map(self.knots or {})(X)[0]
@@ -65,15 +72,15 @@ class Transformed(Wrapper):
         return self.replace(knots={column: own for column, own in knots.items() if own.shape[1] > 1})
 
     def _inner(self, survey: Survey) -> Survey:
-        # A step becomes the distance that it spans about the median.
+        # A step becomes the distance that it spans about the middle of the scores.
         own, steps = self._with_knots(survey), survey.steps
-        middles = np.zeros(len(steps))
-        middles[list(own.knots)] = [values[abs(scores).argmin()] for values, scores in own.knots.values()]
+        X = own._shown(survey.X)
+        middles = own._unmapped(observed_mean(X, survey.weights[:, None]))[0]
         around = np.clip([middles - steps, middles, middles + steps], survey.low, survey.high)
-        shown = own._shown(np.vstack([survey.low, survey.high, around, survey.X]))
-        spans = np.diff(shown[2:5], axis=0).max(axis=0)
+        shown = own._shown(np.vstack([survey.low, survey.high, around]))
+        spans = np.diff(shown[2:], axis=0).max(axis=0)
         findings = {column: Finding(float(spans[column])) for column in np.flatnonzero(steps).tolist()}
-        return attrs.evolve(survey, X=shown[5:], low=shown[0], high=shown[1], findings=findings)
+        return attrs.evolve(survey, X=X, low=shown[0], high=shown[1], findings=findings)
 
     def screens(self, survey: Survey) -> Array:
         return self.inner.screens(survey)
@@ -99,7 +106,32 @@ class Transformed(Wrapper):
         return self._unmapped(self.inner.sample(params, kernels, rng))
 
     def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
-        return self._unmapped(self.inner.impute(params, self._shown(X), resp))
+        """The mean of a mapped cell is not its mapped mean, so it is integrated, kernel by kernel."""
+        scores = self._shown(X)
+        gaps = np.isnan(X) & np.isin(np.arange(X.shape[1]), list(self.knots or {}))
+        shares = np.where(resp >= FELT * resp.max(axis=1, keepdims=True), resp, 0)
+        kernels, rows = np.nonzero(shares.T * gaps.any(axis=1))
+        means, deviations = np.empty((2, len(rows), X.shape[1]))
+        for j in np.unique(kernels):
+            own = slice(*kernels.searchsorted([j, j + 1]))
+            means[own], deviations[own] = self._moments(take(params, slice(j, j + 1)), scores[rows[own]])
+        nodes = zip(NODES, MASSES / MASSES.sum(), strict=True)
+        cells = sum(mass * self._unmapped(means + node * deviations) for node, mass in nodes)
+        mix = csr_array((shares[rows, kernels], (rows, np.arange(len(rows)))), (len(X), len(rows)))
+        return np.where(
+            gaps, mix @ cells / shares.sum(axis=1)[:, None], self.inner.impute(params, scores, resp)
+        )
+
+    def _moments(self, params: Arrays, scores: Array) -> tuple[Array, Array]:
+        """Under one kernel, each missing score's mean, and the deviation that the density's bend implies."""
+        means, bends = self.inner.impute(params, scores, np.ones((len(scores), 1))), np.zeros(scores.shape)
+        evaluator, (rows, columns) = evaluator_for(self.inner, params), np.nonzero(np.isnan(scores))
+        for some in slices(0, len(rows), max(PROBED_CELLS // scores.shape[1], 1)):
+            at, probes = (rows[some], columns[some]), np.asfortranarray(scores[rows[some]])
+            for offset, factor in ((-1, -1), (0, 2), (1, -1)):
+                probes[np.arange(len(probes)), at[1]] = means[at] + offset
+                bends[at] += factor * evaluator(probes, slice(None))[0][0]
+        return means, np.where(bends > 0, bends, np.inf) ** -0.5
 
     def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
         return self._unmapped(self.inner.draw_missing(params, self._shown(X), kernels, rng))
@@ -113,9 +145,8 @@ def _normal_scores(columns: Array, weights: Array) -> Iterator[Array]:
     before = np.maximum.accumulate(np.where(changes[:, :-1], above - masses, 0), axis=1)
     after = np.minimum.accumulate(np.where(changes[:, 1:], above, np.inf)[:, ::-1], axis=1)[:, ::-1]
     levels = ((before + after) / 2 / above[:, -1:].clip(1e-300)).round(12).clip(1e-9, 1 - 1e-9)
-    targets = np.linspace(0, 1, KNOTS)
     for own, ranks, count in zip(values, levels, (~np.isnan(values)).sum(axis=1).tolist(), strict=True):
-        kept = np.minimum(ranks[:count].searchsorted(targets), count - 1)
+        kept = np.minimum(ranks[:count].searchsorted(LEVELS), count - 1)
         kept = kept[np.append(count > 0, ranks[kept[1:]] > ranks[kept[:-1]])]
         yield np.array([own[kept], ndtri(ranks[kept])])
 

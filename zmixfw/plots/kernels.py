@@ -11,6 +11,7 @@ from zmixfw.arrays import Array
 from zmixfw.estimators.profiles import Groups, rows_from
 from zmixfw.model import MixtureModel
 from zmixfw.plots.style import CannotDraw, axes, class_labels, colours, label, numeric_rows, single
+from zmixfw.survey.findings import blanked
 
 NUMBERED = 40
 KERNELS_SHOWN = 300
@@ -73,7 +74,12 @@ def plot_kernels(
     shares = mixes if is_clustering else shares  # a clustering is drawn as if each kernel were a class
     legend = [f"cluster {j}" for j in range(model.n_kernels)] if is_clustering else class_labels(estimator)
     palette, ax = colours(shares.shape[1]), axes(ax)
-    box = _box(ax, means, covariances, None if rows is None else rows[:, numeric])
+    box = _box(
+        ax,
+        means,
+        covariances,
+        None if rows is None else blanked(rows, estimator.fitted_.seen.findings)[:, numeric],
+    )
     grid = np.stack(np.meshgrid(*np.linspace(box[0], box[1], GRID).T), axis=-1).reshape(-1, len(numeric))
     flat = MixtureModel("full", {"means": means, "covariances": covariances}, sizes / sizes.sum())
     if is_whole:  # the model itself can be evaluated here
@@ -119,6 +125,10 @@ def _box(ax: Axes, means: Array, covariances: Array, points: Array | None) -> Ar
     if points is None or np.isnan(points).all(axis=0).any():
         return box
     low, high = np.nanquantile(points, [0.002, 0.998], axis=0)
+    low, high = (
+        np.minimum(low, (means - reach / 3).min(axis=0)),
+        np.maximum(high, (means + reach / 3).max(axis=0)),
+    )
     return np.where(high > low, [low - 0.12 * (high - low), high + 0.12 * (high - low)], box)
 
 

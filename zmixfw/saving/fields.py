@@ -20,7 +20,7 @@ from zmixfw.estimators.tuned_classifier import MixtureClassifierCV
 from zmixfw.model import MixtureModel
 from zmixfw.saving.values import is_registered
 from zmixfw.survey import Finding
-from zmixfw.survey.limits import Limits
+from zmixfw.survey.limits import LEVELS, Limits
 
 Fields: TypeAlias = dict[str, Any]
 CHOICE = "description", "kernel", "constraint", "trials", "temperature", "error"
@@ -100,8 +100,9 @@ def _write_data(schema: Schema, seen: Seen) -> Fields:
         "range": np.array([seen.low, seen.high]),
         "plain_range": seen.plain_range,
         "ends": seen.limits.ends,
-        "heaps": seen.limits.heaps,
-        "whole": seen.limits.whole,
+        "grid": seen.limits.grid,
+        "shaped": list(seen.limits.quantiles),
+        "quantiles": np.reshape(list(seen.limits.quantiles.values()), (-1, len(LEVELS))),
         "findings": [[*item] for item in seen.findings.items()],
     }
 
@@ -112,7 +113,7 @@ def _read_data(f: Fields) -> tuple[Schema, Seen]:
         "features",
         len(columns.names),
         f["range"].shape[1],
-        *(f[name].shape[-1] for name in ("plain_range", "ends", "heaps", "whole")),
+        *(f[name].shape[-1] for name in ("plain_range", "ends", "grid")),
     )
     _agree("classes", len(f["classes"]), len(f["totals"]) - 1)
     low, high = f["range"]
@@ -124,7 +125,7 @@ def _read_data(f: Fields) -> tuple[Schema, Seen]:
             high,
             f["plain_range"],
             dict(f["findings"]),
-            Limits(f["ends"], f["heaps"], f["whole"]),
+            Limits(f["ends"], f["grid"], dict(zip(f["shaped"], f["quantiles"], strict=True))),
         ),
     )
 

@@ -50,7 +50,10 @@ def _data(old: Fields, totals: Any, ranges: Any) -> Fields:
         "totals": totals,
         "range": np.array(ranges),
         "plain_range": np.full(np.shape(ranges), np.nan),
-        **attrs.asdict(Limits.by_sign(np.array(ranges)), recurse=False),
+        "ends": Limits.by_sign(np.array(ranges)).ends,
+        "grid": np.zeros(np.shape(ranges)),
+        "shaped": [],
+        "quantiles": [],
         "findings": [],
     }
 

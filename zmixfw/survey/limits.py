@@ -1,15 +1,19 @@
-"""What a numeric column can hold: where it ends, how many cells lie at an end, and whether they are whole."""
+"""What a numeric column can hold: where it ends, how its cells are spread, and the grid that they lie on."""
+
+from collections.abc import Mapping
 
 import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.survey.findings import blanked
+from zmixfw.survey.findings import Finding, blanked
 from zmixfw.survey.summary import Survey
 
 HEAP_ROWS = 3
 HEAP_SHARE = 0.01
 SIGNS = np.array([[1], [-1]])
+_TAIL = np.array([0.001, 0.003, 0.007, 0.015])
+LEVELS = np.sort(np.hstack([np.linspace(0, 1, 41), _TAIL, 1 - _TAIL]))
 
 
 @attrs.frozen(eq=False)
@@ -18,64 +22,93 @@ class Limits:
 
     Attributes:
         ends: (2, d), the least and the greatest value, which may be infinite.
-        heaps: (2, d), the share of the cells at each end.
-        whole: (d,), whether all cells are whole numbers.
+        grid: (2, d), the step between a column's values, or 0 if there is none, and one of those values.
+        quantiles: By place, at `LEVELS`, for each column that has an end. Cells set aside are left out.
     """
 
     ends: Array
-    heaps: Array
-    whole: Array
+    grid: Array
+    quantiles: Mapping[int, Array]
 
     @classmethod
     def of(cls, survey: Survey) -> "Limits":
-        X = blanked(survey.X, {c: attrs.evolve(own, spikes={}) for c, own in survey.findings.items()})
-        seen = np.array([np.fmin.reduce(X), np.fmax.reduce(X)])
-        is_at = (seen[:, None] == X) & ~np.isnan(X)
-        masses = np.einsum("n,snd->sd", survey.weights, is_at)
-        shares = masses / (survey.weights @ ~np.isnan(X)).clip(1e-300)
-        is_heap = ((masses >= HEAP_ROWS) & (shares > HEAP_SHARE)) | (seen[0] == seen[1]) | (seen == 0)
-        # The sample may lack the last value, unless that was set aside.
-        last = np.where(
-            seen == [np.fmin.reduce(survey.X), np.fmax.reduce(survey.X)], [survey.low, survey.high], seen
-        )
-        is_heap &= last == seen
-        ends = np.where(is_heap, seen, cls.by_sign(last).ends)
-        ends[1, (last[0] >= 0) & (last[1] <= 1) & (last[1] > 0.9) & ~is_heap[1]] = 1  # shares of a whole
-        return cls(ends, np.where(is_heap, shares, 0), _is_whole(X))
+        unsure = {column: attrs.evolve(own, spikes={}) for column, own in survey.findings.items()}
+        ends, plain = _ends(survey, blanked(survey.X, unsure)), blanked(survey.X, survey.findings)
+        columns = np.flatnonzero(np.isfinite(ends).any(axis=0) & (survey.n_levels == 0) & (ends[0] < ends[1]))
+        found = zip(columns.tolist(), _quantiles(plain[:, columns], survey.weights), strict=True)
+        steps = np.array([float(f"{step:.9g}") for step in survey.steps])
+        grid = np.array([steps, np.nan_to_num(np.fmin.reduce(plain))])
+        whole = np.array([[1.0], [0.0]]) * np.ones(len(steps))
+        grid = np.where(_lies_on(plain, grid), grid, whole * _lies_on(plain, whole))
+        return cls(ends, grid, {column: own for column, own in found if not np.isnan(own).any()})
 
     @classmethod
     def by_sign(cls, ranges: Array) -> "Limits":
         """All that the columns' ranges (2, d) tell."""
-        ends = np.where(SIGNS * ranges >= 0, 0, -np.inf * SIGNS)
-        return cls(ends, np.zeros(ends.shape), np.zeros(ends.shape[1], dtype=bool))
+        return cls(np.where(SIGNS * ranges >= 0, 0, -np.inf * SIGNS), np.zeros(ranges.shape), {})
 
     def widened(self, X: Array) -> "Limits":
         """After more rows, without what they contradict."""
-        ranges = np.array([np.fmin.reduce(X), np.fmax.reduce(X)])
+        ranges = _ranges(X)
         is_crossed = SIGNS * ranges < SIGNS * self.ends
-        ends = np.where(is_crossed, self.by_sign(ranges).ends, self.ends)
-        return Limits(ends, np.where(is_crossed, 0, self.heaps), self.whole & _is_whole(X))
+        return Limits(
+            np.where(is_crossed, self.by_sign(ranges).ends, self.ends),
+            self.grid * _lies_on(X, self.grid),
+            {column: own for column, own in self.quantiles.items() if not is_crossed[:, column].any()},
+        )
 
-    def thresholds(self, draws: Array) -> Array:
-        """(2, d): the cells of a model's `draws` beyond these would give each end its real share."""
-        found = np.full(self.ends.shape, -np.inf)
-        for side, column in np.argwhere(self.heaps):
-            cells, end = SIGNS[side] * draws[:, column], SIGNS[side] * self.ends[side, column]
-            others = np.sort(cells[cells != end])
-            if (wanted := round(self.heaps[side, column] * len(cells)) - (cells == end).sum()) > 0:
-                found[side, column] = others[wanted - 1] if wanted < len(others) else np.inf
-        return np.asarray(SIGNS * found)
+    def is_beyond(self, X: Array) -> Array:
+        return np.asarray(np.less(X, self.ends[0]) | np.greater(X, self.ends[1]))
 
-    def applied(self, draws: Array, thresholds: Array) -> Array:
-        """Draws (n, d) that the columns can hold. One past an end, and not in its heap, is mirrored."""
-        low, high = self.ends
-        cells = np.where(draws < low, 2 * low - draws, np.where(draws > high, 2 * high - draws, draws))
-        cells = np.where(self.whole, cells.round(), cells)
-        inner = self.ends + SIGNS * (self.whole & (self.heaps > 0) & (high - low > 1))
-        cells = np.clip(cells, *inner)
-        cells = np.where((draws >= thresholds[1]) | (draws == high), high, cells)
-        return np.asarray(np.where((draws <= thresholds[0]) | (draws == low), low, cells) + 0.0)
+    def applied(self, draws: Array, findings: Mapping[int, Finding], spread: Mapping[int, Array]) -> Array:
+        """Draws (n, d) that the columns can hold. Spikes stay as they are.
+
+        In a column for which `spread` gives the model's quantiles, a draw keeps its rank and takes the data's
+        value for that rank. In the others, the few draws beyond an end are mirrored.
+        """
+        spikes = {column: Finding(spikes=own.spikes) for column, own in findings.items()}
+        cells, (low, high), (steps, origins) = blanked(draws, spikes), self.ends, self.grid
+        for column, own in spread.items():
+            cells[:, column] = np.interp(cells[:, column], own, self.quantiles[column])
+        cells = np.where(cells < low, 2 * low - cells, np.where(cells > high, 2 * high - cells, cells))
+        for column in np.flatnonzero(steps).tolist():
+            step, origin = steps[column], origins[column]
+            on_grid = (
+                origin + step * ((cells[:, column].clip(low[column], high[column]) - origin) / step).round()
+            )
+            cells[:, column] = on_grid.round(6 - int(np.log10(step)))  # or 0.1 × 3 would not be 0.3
+        return np.where(np.isnan(cells), draws, cells.clip(low, high) + 0.0)
 
 
-def _is_whole(X: Array) -> Array:
-    return np.asarray(~(np.floor(X) < X).any(axis=0))
+def _ranges(X: Array) -> Array:
+    return np.array([np.fmin.reduce(X), np.fmax.reduce(X)])
+
+
+def _ends(survey: Survey, X: Array) -> Array:
+    seen = _ranges(X)
+    masses = np.einsum("n,snd->sd", survey.weights, seen[:, None] == X)
+    is_heap = (masses >= HEAP_ROWS) & (masses > HEAP_SHARE * (survey.weights @ ~np.isnan(X)))
+    # The sample may lack the last value, unless that was set aside.
+    last = np.where(seen == _ranges(survey.X), [survey.low, survey.high], seen)
+    is_heap = (is_heap | (seen[0] == seen[1])) & (last == seen)
+    ends = np.where(is_heap, seen, Limits.by_sign(last).ends)
+    for whole in (1, 100):  # shares and percentages
+        ends[1, (last[0] >= 0) & (last[1] <= whole) & (last[1] > 0.97 * whole) & ~is_heap[1]] = whole
+    return ends
+
+
+def _quantiles(X: Array, weights: Array) -> list[Array]:
+    found = []
+    for cells in X.T:
+        order = cells.argsort()[: max(np.count_nonzero(~np.isnan(cells)), 1)]
+        below = weights[order].cumsum()
+        found.append(cells[order[below.searchsorted(LEVELS * below[-1] * (1 - 1e-9))]])
+    return found
+
+
+def _lies_on(X: Array, grid: Array) -> Array:
+    found = grid[0] > 0
+    for rows in (X[:4], X):  # a few rows rule out most columns
+        turns = (rows[:, found] - grid[1, found]) / grid[0, found]
+        found[found] = ~(abs(turns - turns.round()) > 1e-4).any(axis=0)
+    return np.asarray(found)

@@ -27,8 +27,10 @@ def for_prediction(table: Table, columns: Columns, memory: Memory) -> Features:
     notes, cells = [*table.notes, *numbers.notes], dict[str, Any](numbers.columns)
     if _borrows_encoding(table, memory):
         notes.append(f"Read with --encoding {memory.encoding}, as in training.")
+    has_new_level = False
     for place, levels in columns.levels.items():
-        cells[found[place]] = _levels(table, found[place], levels, memory, notes)
+        cells[found[place]], is_new = _levels(table, found[place], levels, memory, notes)
+        has_new_level = has_new_level | is_new
     label = next((name for name in table.names if by_name and memory.roles.get(name) == LABEL), None)
     others = found if table.format == "parquet" else [name for name in table.names if name != label]
     if (is_summary := find_summaries(table, others, None if table.format == "parquet" else label)).any():
@@ -39,7 +41,7 @@ def for_prediction(table: Table, columns: Columns, memory: Memory) -> Features:
     roles = dict.fromkeys(table.names, "not in the model") | {
         name: NUMERIC if name in numbers.columns else CATEGORICAL for name in found
     }
-    return Features(X if columns.from_frame else X.to_numpy(), None, roles, notes)
+    return Features(X if columns.from_frame else X.to_numpy(), None, roles, notes, has_new_level)
 
 
 def _borrows_encoding(table: Table, memory: Memory) -> bool:
@@ -87,7 +89,7 @@ def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, note
             f"Column {name!r} has {is_new.sum()} cells with new levels, such as "
             f"{column.text(int(is_new.argmax()))[:60]!r}. They count as missing."
         )
-    return pd.Series(known[column.codes], dtype=object, copy=False)
+    return pd.Series(known[column.codes], dtype=object, copy=False), is_new
 
 
 def _by_name(table: Table, columns: Columns, memory: Memory) -> list[str]:

@@ -29,6 +29,7 @@ def start_follows_responsibilities(case: Case) -> None:
             not domain.tied or np.allclose(values, values[0]), f"the tied {name!r} differs between kernels"
         )
     judge_if(resp.shape[1] > 1, "there is one kernel")
+    judge_if(_kernels_differ(case), "all the kernels are alike")
     judge_if(
         case.kernel.n_parameters(params) and not case.has_moving_edge, "the family has no place to learn"
     )
@@ -36,6 +37,10 @@ def start_follows_responsibilities(case: Case) -> None:
         case.q(start, resp).sum() for start in (params, case.kernel.init(X, np.roll(resp, 1, axis=1)))
     )
     require(own > swapped, "kernels fit their rows no better than if they had started from other rows")
+
+
+def _kernels_differ(case: Case) -> bool:
+    return not all(domain.tied for domain in case.kernel.domains().values())
 
 
 def domains_map_both_ways(case: Case) -> None:
@@ -55,7 +60,8 @@ def helpers_suit_the_rows(case: Case) -> None:
     kernel.check_shapes(params)
     points, collapsed = kernel.embed(survey), kernel.collapsed(params, np.full(n_kernels, 1000))
     require(points.ndim == 2 and len(points) == len(survey.X), f"embed gives the shape {points.shape}")
-    require(np.isfinite(points).all() and np.ptp(points, axis=0).any(), "embed gives NaN, or one point")
+    is_spread = np.ptp(points, axis=0).any() or not _kernels_differ(case)
+    require(np.isfinite(points).all() and is_spread, "embed gives NaN, or one point")
     screens = kernel.screens(survey)
     require(screens.shape == survey.low.shape and screens.dtype == bool, f"screens gives {screens}")
     require(kernel.allows_missing or not screens.all(), "screens asks for missing cells, which are refused")

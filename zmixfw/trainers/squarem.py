@@ -12,6 +12,7 @@ from zmixfw.trainers.base import Trainer
 
 GROWTH = 4.0
 CRAWL = 1e-5  # nats a row, in one EM step
+CRAWL_SLOWNESS = 32.0  # gains are erratic there, so a few small ones prove little
 SECANTS = 4
 STRAIGHT = 0.9
 HOPELESS = 10.0  # nats a row: a leap that loses more has left the range in which updates are accurate
@@ -42,7 +43,7 @@ class Squarem(Trainer):
         limit = state.slowness if state.slowness > 1 else GROWTH
         for leap in leaps:
             if settled := self._settled(problem, leap, first):
-                return attrs.evolve(settled, slowness=limit, memory=memory)
+                return attrs.evolve(settled, slowness=max(limit, CRAWL_SLOWNESS), memory=memory)
         length, squared = _extrapolate(problem, path, limit)
         if settled := self._settled(problem, squared, first):
             return attrs.evolve(

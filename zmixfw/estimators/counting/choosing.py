@@ -16,8 +16,8 @@ from zmixfw.engine.clusters import rough_groups
 from zmixfw.engine.numbering import numbered
 from zmixfw.engine.starter import FOR_CLUSTERS
 from zmixfw.estimators import setup
-from zmixfw.estimators.counting.families import default_families
-from zmixfw.estimators.counting.grid import Cell, Grid
+from zmixfw.estimators.counting.families import Family, default_families
+from zmixfw.estimators.counting.grid import Cell, Grid, are_sound
 from zmixfw.estimators.criteria import CRITERIA, Figures
 from zmixfw.estimators.fitted import Choice, Fitted
 from zmixfw.estimators.training import Options, train
@@ -37,15 +37,17 @@ class Wanted(NamedTuple):
 
 
 def train_best(wanted: Wanted, options: Options, schema: Schema, survey: Survey) -> Fitted:
-    families, criterion = wanted.families or default_families(survey), CRITERIA[wanted.criterion]
-    grid = _grid(wanted, families, options, schema, survey)
-    grid.search()
+    named, copies = list(map(Family.of, wanted.families)) or default_families(survey), _copies(survey)
+    families, criterion = [own.kernel for own in named], CRITERIA[wanted.criterion]
+    # Copies of a row are no evidence for more clusters.
+    distinct = attrs.evolve(survey, weights=survey.weights / copies, totals=survey.totals / copies)
+    grid = _searched(wanted, named, options, schema, distinct)
     if not grid.cells:  # every count was refused, and training says why
         return train(options.replace(kernel=families[0], n_kernels=wanted.counts[0]), schema, survey)
 
     cells = grid.ranked()
     if survey.totals.sum() > 1.001 * survey.weights.sum():
-        cells = [_on_all_rows(grid, cell, survey) for cell in _finalists(grid, survey.totals.sum())]
+        cells = [_on_all_rows(grid, cell, survey, copies) for cell in _finalists(grid, distinct.totals.sum())]
     fits: dict[tuple[int, int], Fitted] = {}
     # Training to the end may change a cell's standing.
     while (key := ((best := min(cells, key=lambda own: own.rank)).family, best.n_kernels)) not in fits:
@@ -56,28 +58,38 @@ def train_best(wanted: Wanted, options: Options, schema: Schema, survey: Survey)
             schema,
             survey,
         )
-        trained = _measured(best, fits[key].model, fits[key].n_parameters, survey, criterion)
+        trained = _measured(best, fits[key].model, fits[key].n_parameters, survey, criterion, copies)
         cells = [trained if cell is best else cell for cell in cells]
 
     cells = sorted(
         (cell for cell in cells if cell.is_sound or cell is best), key=lambda own: (own.n_kernels, own.family)
     )
     table = {
-        "kernel": np.array([families[cell.family].in_words() for cell in cells]),
+        "kernel": np.array([named[cell.family].name for cell in cells]),
         "n_kernels": np.array([cell.n_kernels for cell in cells]),
         "log_likelihood": np.array([cell.figures.log_likelihood for cell in cells]),
         "n_parameters": np.array([cell.figures.n_parameters for cell in cells]),
         **{name: np.array([own(cell.figures) for cell in cells]) for name, own in CRITERIA.items()},
     }
     clusters = f"{best.n_kernels} cluster{'s' * (best.n_kernels > 1)}"
-    words = f"{clusters} of {families[best.family].in_words()}; best of {len(cells)} by {wanted.criterion}"
+    words = f"{clusters} of {''.join(named[best.family][1:3])}; best of {len(cells)} by {wanted.criterion}"
+    words += ", counting repeated rows as one" * (copies > 1)
     return attrs.evolve(fits[key], choice=Choice(words, families[best.family], options.constraint, table))
 
 
-def _grid(
-    wanted: Wanted, families: Sequence[Kernel], options: Options, schema: Schema, survey: Survey
+def _copies(survey: Survey) -> float:
+    """The mean weight of a distinct row, if most are repeated though chance would not repeat them. Else 1."""
+    if np.median(survey.weights) < 1.999:
+        return 1.0
+    tallies = (np.unique(cells, return_inverse=True, return_counts=True)[1:] for cells in survey.X.T)
+    log_chances = sum(np.log(counts[places] / len(places)) for places, counts in tallies)
+    return float(survey.weights.mean()) if np.median(log_chances) + np.log(len(survey.X)) < -5 else 1.0
+
+
+def _searched(
+    wanted: Wanted, families: Sequence[Family], options: Options, schema: Schema, survey: Survey
 ) -> Grid:
-    sample, kernels = survey.sample(), [setup.kernel_for(family, schema.columns) for family in families]
+    sample, kernels = survey.sample(), [setup.kernel_for(own.kernel, schema.columns) for own in families]
     groups = rough_groups(setup.screened(kernels[-1], survey).embed(survey), survey)
     problems = []
     for kernel in (setup.bind(own, survey, own.fewest_kernels, groups) for own in kernels):
@@ -97,7 +109,14 @@ def _grid(
     most = max(min(len(survey.X), survey.totals.sum() / CLUSTER_ROWS), wanted.counts[0])
     kinds = (FOR_CLUSTERS if options.init == "auto" else [str(options.init)]) * options.n_init
     counts = [count for count in wanted.counts if count <= most]
-    return Grid(problems, counts, kinds[: options.n_init], CRITERIA[wanted.criterion], options.report)
+    usual, spare = ([i for i, own in enumerate(families) if own.is_spare == side] for side in (False, True))
+    shared = kinds[: options.n_init], CRITERIA[wanted.criterion], options.report
+    (grid := Grid(problems, usual, counts, *shared)).search()
+    if spare and grid.cells:
+        fewer = [count for count in counts if count < grid.ranked()[0].n_kernels]
+        (second := Grid(problems, spare, fewer, *shared)).search()
+        grid.cells |= second.cells
+    return grid
 
 
 def _finalists(grid: Grid, n_rows: float) -> list[Cell]:
@@ -117,7 +136,7 @@ def _finalists(grid: Grid, n_rows: float) -> list[Cell]:
     return list({(cell.family, cell.n_kernels): cell for cell in cells}.values())
 
 
-def _on_all_rows(grid: Grid, cell: Cell, survey: Survey) -> Cell:
+def _on_all_rows(grid: Grid, cell: Cell, survey: Survey, copies: float) -> Cell:
     problem, point = (
         grid.problem(cell.family, cell.n_kernels).replace(rows=survey.rows, survey=survey),
         cell.point,
@@ -126,17 +145,26 @@ def _on_all_rows(grid: Grid, cell: Cell, survey: Survey) -> Cell:
         point = problem.maximise(problem.expect(point))
     grid.report()
     return _measured(
-        cell._replace(point=point), problem.model(point), cell.figures.n_parameters, survey, grid.criterion
+        cell._replace(point=point),
+        problem.model(point),
+        cell.figures.n_parameters,
+        survey,
+        grid.criterion,
+        copies,
     )
 
 
 def _measured(
-    cell: Cell, model: MixtureModel, size: int, survey: Survey, criterion: Callable[[Figures], float]
+    cell: Cell,
+    model: MixtureModel,
+    size: int,
+    survey: Survey,
+    criterion: Callable[[Figures], float],
+    copies: float,
 ) -> Cell:
-    likelihood, doubt, *members = survey.rows.reduce(partial(_sums, model), add)
-    figures = Figures(float(likelihood), size, float(doubt), float(survey.totals.sum()))
-    collapsed = model.kernel.collapsed(model.params, cell.shares.sum(axis=1)).any()
-    is_sound = cell.n_kernels == 1 or (all(members) and not collapsed)
+    likelihood, doubt, *members = survey.rows.reduce(partial(_sums, model), add) / copies
+    figures = Figures(float(likelihood), size, float(doubt), float(survey.totals.sum() / copies))
+    is_sound = are_sound(model.kernel, model.params, np.array(members), cell.shares.sum(axis=1))
     return cell._replace(figures=figures, score=criterion(figures), is_sound=is_sound)
 
 

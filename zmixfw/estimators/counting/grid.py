@@ -6,13 +6,14 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array, log, slices
+from zmixfw.arrays import Array, Arrays, log, slices
 from zmixfw.constraints.base import starting_r
 from zmixfw.engine import Point, Problem, run
 from zmixfw.engine.moves import best_split
 from zmixfw.engine.starter import Starter
 from zmixfw.engine.starts import improved, point_from, starting_resp
 from zmixfw.estimators.criteria import Figures
+from zmixfw.kernels import Kernel
 from zmixfw.kernels.shortcuts import evaluator_for
 from zmixfw.softmax import softmax
 from zmixfw.trainers import Squarem
@@ -46,9 +47,10 @@ class Cell(NamedTuple):
 
 @attrs.define(eq=False)
 class Grid:
-    """`problems` has one for each family, and `kinds` names the fresh starts."""
+    """`problems` has one for each family, `searched` numbers those in play, and `kinds` names starts."""
 
     problems: Sequence[Problem]
+    searched: Sequence[int]
     counts: Sequence[int]
     kinds: Sequence[str]
     criterion: Callable[[Figures], float]
@@ -58,7 +60,7 @@ class Grid:
     _starter: Starter = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
-        last = self.problems[-1]
+        last = self.problems[self.searched[-1]]
         rng = np.random.default_rng(last.seed)
         self._starter = Starter(last.kernel.embed(last.survey), last.survey, np.ones((1, 1)), rng)
 
@@ -100,7 +102,7 @@ class Grid:
             {cell.n_kernels for cell in self.cells.values()}, key=lambda own: abs(own - count), default=0
         )
         self.visited.add(count)
-        known, everyone = self.ranked(near), list(range(len(self.problems)))[::-1]
+        known, everyone = self.ranked(near), list(self.searched)[::-1]
         leaders = [cell.family for cell in known[:RIVALS]] if near > 1 else everyone
         # With many clusters, the family that spends least on each may pull ahead.
         leaders += [min(known, key=lambda cell: cell.figures.n_parameters).family] if known else []
@@ -113,6 +115,8 @@ class Grid:
         steps = 0 if count == 1 else 1 if is_probe else 2
         for start in {own.tobytes(): own for own in starts}.values():
             self._fit(leaders[0], start, steps)
+        if "flat" in kinds and count <= FIRST_COUNTS:  # what it finds may be invisible to the leading family
+            self._spread(starts[kinds.index("flat")], everyone, 0)
         if near == count - 1 > 0 and not is_probe:
             # What a cut gains shows only in a family whose kernels share nothing.
             cell = min(known, key=lambda own: not self.problems[own.family].kernel.is_separable)
@@ -131,13 +135,17 @@ class Grid:
     def _polish(self, best: Cell) -> None:
         """Give every family the best clusters, and the leaders time and moves."""
         count = best.n_kernels
-        self._spread(best.shares, [own for own in range(len(self.problems)) if own != best.family], 1)
+        self._spread(best.shares, [own for own in self.searched if own != best.family], 1)
         for cell in self.ranked(count)[:3] if count > 1 else ():
             self._go_on(cell.family, cell.point, 20)
         best = self.ranked(count)[0]
         if count > 1 and len(self.kinds) > 1:
             moved = improved(self.problem(best.family, count, 6), Squarem().step, best.point)
             self._go_on(best.family, moved, 20)
+        roles = self.problems[best.family].kernel.roles(count)
+        if count - 1 in self.counts and roles[-1] >= 0:  # the smallest cluster may be a few stray rows
+            smallest = np.where(roles == roles[-1], best.shares.sum(axis=1), np.inf).argmin()
+            self._spread(np.delete(best.shares, smallest, axis=0), [best.family], 6)
 
     def _allows(self, family: int, count: int) -> bool:
         problem = self.problems[family]
@@ -183,8 +191,12 @@ class Grid:
         size = kernel.n_parameters(point.params, problem.frozen)
         size += 0 if "weights" in problem.frozen else problem.constraint.n_parameters(point.weights)
         figures = Figures(float(likelihood), int(size), float(doubt), float(survey.weights.sum()))
-        is_used = np.bincount(shares.argmax(axis=0), minlength=len(shares)).all()
-        is_sound = len(shares) == 1 or (
-            is_used and not kernel.collapsed(point.params, shares.sum(axis=1)).any()
-        )
-        return Cell(family, point, shares, figures, self.criterion(figures), bool(is_sound))
+        members = np.bincount(shares.argmax(axis=0), minlength=len(shares))
+        is_sound = are_sound(kernel, point.params, members, shares.sum(axis=1))
+        return Cell(family, point, shares, figures, self.criterion(figures), is_sound)
+
+
+def are_sound(kernel: Kernel, params: Arrays, members: Array, rows: Array) -> bool:
+    """Whether no cluster is empty or has collapsed. A background may be empty."""
+    is_void = (members == 0) | kernel.collapsed(params, rows)
+    return len(rows) == 1 or not is_void[kernel.roles(len(rows)) >= 0].any()
