@@ -75,7 +75,7 @@ def passes(folder):
         for trainer in ("em", "squarem"):
             traces.append(trace := [])
             with mock.patch.object(Problem, "expect", autospec=True, side_effect=Problem.expect) as expect:
-                mixture = Mixture(kernel=kernel, trainer=trainer, init=start, max_iter=20_000)
+                mixture = Mixture(kernel=kernel, trainer=trainer, init=start, max_iter=20_000, tol=1e-6)
                 mixture.fit(X, callback=lambda p, t=trace, e=expect: t.append((e.call_count, p.objective)))
         target = traces[0][-1][1] - 1e-6 * len(X)  # where plain EM ends, to within the default tolerance
         plain, fast = (next((count for count, value in trace if value >= target), np.inf) for trace in traces)

@@ -46,6 +46,7 @@ def ours_without_numba(*shape):
 def scikit_learn(form, X, count, iterations):
     precision = np.diag(1 / X.var(0)) if form == "full" else 1 / X.var(0)
     start = {
+        "init_params": "random_from_data",  # or it would run k-means, whose time varies, and discard that
         "means_init": X[:count],
         "precisions_init": np.array([precision] * count),
         "weights_init": np.full(count, 1 / count),

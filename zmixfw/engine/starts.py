@@ -169,7 +169,7 @@ def _best_after_trials(trial: Problem, step: Step, points: list[Point], embedded
         tried = [_Tried(old, run(short, step, new).state) for old, new in zip(origins, points, strict=True)]
         is_sound, merits = np.transpose([_standing(trial, own.state, embedded) for own in tried])
         losses = (merits.max() - merits) / trial.survey.weights.sum()
-        tried = [tried[i] for i in np.lexsort((losses.round(7), -is_sound))[: -(-len(tried) // 2)]]
+        tried = [tried[i] for i in np.lexsort((losses.round(7), -is_sound))[: round(len(tried) / 2) or 1]]
         origins, points = [own.origin for own in tried], [own.state.point for own in tried]
         if len(tried) == 1:
             break

@@ -20,7 +20,7 @@ from zmixfw.softmax import NEGLIGIBLE, softmax
 
 LOG_2PI = float(np.log(2 * np.pi))
 MAX_CANCELLATION = 2e7  # keeps the error of a log-density below about 1e-8
-MAX_FUSED_TERMS = 160
+MAX_FUSED_TERMS = 48  # with more, most responsibilities are 0, and skipping them gains more
 TILE_VALUES = 2**14
 CACHE_VALUES = 2**16
 BLOCK_VALUES = 2**19  # smaller blocks would fit a faster cache, but threads would queue for the interpreter
