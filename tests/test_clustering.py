@@ -286,3 +286,32 @@ def test_a_background_takes_the_strays_or_stays_empty(n_strays):
 def test_a_start_does_not_override_the_counts_to_choose_from():
     with pytest.raises(ValueError, match="init or constraint settles"):
         Mixture([2, 3], init=np.arange(70) % 7).fit(np.arange(70)[:, None])
+
+
+@pytest.mark.parametrize("drop_first", [False, True])
+def test_one_hot_columns_cluster_as_their_text_does(drop_first):
+    rng, y = np.random.default_rng(0), np.arange(600) % 3
+    codes = np.where(rng.random((600, 5)) < 0.85, y[:, None], rng.integers(4, size=(600, 5)))
+    table = pd.get_dummies(pd.DataFrame(codes.astype(str)), drop_first=drop_first, dtype=float)
+    fitted = Mixture("auto", random_state=0).fit(table := table.assign(noise=rng.normal(size=600)))
+    assert adjusted_rand_score(y, fitted.predict(table)) > 0.9
+    assert fitted.sample(500)[0].filter(regex="^0_").sum(axis=1).max() == 1
+
+
+def test_exclusive_columns_are_one_categorical_column():
+    X = np.eye(3).repeat([10, 30, 60], axis=0)
+    fitted = Mixture(kernel=Categorical(exclusive=True, prior_strength=0)).fit(X)
+    np.testing.assert_allclose(
+        np.exp(fitted.score_samples([*np.eye(3), [np.nan, 1, 0]])), [0.1, 0.3, 0.6, 0.3]
+    )
+    assert fitted.impute([[np.nan, 0, 0], [np.nan, np.nan, 0]]).tolist() == [[1, 0, 0], [0, 1, 0]]
+    np.testing.assert_allclose(fitted.sample(9000)[0].mean(axis=0), [0.1, 0.3, 0.6], atol=0.02)
+
+
+def test_a_few_exact_patterns_are_clusters():
+    rng = np.random.default_rng(0)
+    y = rng.integers(6, size=3000)
+    assert (
+        adjusted_rand_score(y, Mixture("auto", random_state=0).fit_predict(rng.integers(2, size=(6, 30))[y]))
+        == 1
+    )

@@ -138,6 +138,46 @@ def test_draws_keep_to_steps_and_percentages():
     assert drawn[:, 3].max() <= 100
 
 
+@pytest.mark.parametrize(("unit", "dtype"), [(1e-6, float), (1e-100, float), (1e100, float), (1, np.float32)])
+def test_draws_do_not_depend_on_units_or_precision(unit, dtype):
+    X = np.random.default_rng(0).normal(20, 3, (900, 2))
+    X[:, 1] = X[:, 1].round(1)
+    drawn = Mixture().fit((X * unit).astype(dtype)).sample(3000)[0] / unit
+    np.testing.assert_allclose(drawn.std(axis=0), 3, rtol=0.08)
+    np.testing.assert_allclose(drawn[:, 1], drawn[:, 1].round(1), atol=1e-5)
+
+
+def test_a_skewed_column_that_its_row_settles_keeps_its_interval():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([x := rng.exponential(1, 2000), 2 * x + 5 + 0.05 * rng.normal(size=2000)])
+    fitted = Mixture(random_state=0).fit(X)
+    draws = np.array(fitted.draw_missing(X * [np.nan, 1], n_draws=99))[:, :, 0]
+    low, high = np.quantile(draws, [0.1, 0.9], axis=0, method="weibull")
+    assert 0.75 < np.mean((low < x) & (x < high)) < 0.85
+    assert fitted.typicality([[1, 7.5]]) < 0.001  # ten deviations off the line
+
+
+def test_a_tight_class_stays_as_it_is_beside_a_skewed_one():
+    rng, y = np.random.default_rng(0), np.arange(3000) % 3 == 0
+    X = np.column_stack(
+        [np.where(y, rng.normal(3, 0.2, 3000), rng.exponential(2, 3000)), rng.normal(size=3000)]
+    )
+    drawn = MixtureClassifier(2, constraint="separate").fit(X, y).sample(4000, label=True)[0][:, 0]
+    np.testing.assert_allclose(
+        np.quantile(drawn, [0.05, 0.95]), stats.norm(3, 0.2).ppf([0.05, 0.95]), atol=0.04
+    )
+
+
+def test_a_price_is_not_overwritten_and_an_identifier_is_no_outlier():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": [f"r{i}" for i in range(400)], "x": rng.normal(size=400)})
+    table["price"] = np.where(rng.random(400) < 0.2, 99.99, rng.uniform(5, 30, 400))
+    fitted = Mixture("auto", random_state=0).fit(table[:300])
+    assert fitted.impute(table).equals(table)
+    assert np.median(fitted.typicality(table[300:].assign(id="r0"))) > 0.2
+    assert np.median(fitted.typicality(table[300:])) > 0.2
+
+
 def test_a_sentinel_is_filled():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.normal(size=600), "age": rng.normal(45, 5, 600).round().astype(int)})

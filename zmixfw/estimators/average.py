@@ -10,7 +10,8 @@ from zmixfw.arrays import Array, log, normalise
 from zmixfw.data.schema import Schema
 from zmixfw.estimators import calibration
 from zmixfw.estimators.classifier import MixtureClassifier
-from zmixfw.estimators.fitted import Predictor, Seen
+from zmixfw.estimators.predictor import Predictor
+from zmixfw.estimators.seen import Seen
 
 
 class Voter(NamedTuple):

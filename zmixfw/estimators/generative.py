@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from zmixfw.arrays import Array, slices
+from zmixfw.arrays import Array
 from zmixfw.compute.threads import hold_blas
 from zmixfw.constraints import Constraint
 from zmixfw.data.frames import is_frame
@@ -30,7 +30,6 @@ from zmixfw.survey import Survey
 from zmixfw.trainers import Trainer
 
 USUAL_TOL = 1e-6
-DRAWN_CELLS = 2**20
 
 
 class Generative(Estimator):
@@ -210,12 +209,9 @@ class Generative(Estimator):
             array([0, 2])
         """
         check_number("n_draws", n_draws, 1, whole=True)
-        (source, rows, labels), tables = self._rows(X, y), list[Any]()
+        source, rows, labels = self._rows(X, y)
         rng = check_random_state(self.random_state if random_state is None else random_state)
-        for some in slices(0, n_draws, max(DRAWN_CELLS // rows.size, 1)):
-            count = some.stop - some.start
-            copies = np.tile(rows, (count, 1)), None if labels is None else np.tile(labels, count)
-            tables += np.split(self.fitted_.predictor.draw_missing(*copies, rng), count)
+        tables = list(self.fitted_.predictor.draw_missing(rows, labels, n_draws, rng))
         return (
             [self.columns_.fill(source.template, own) for own in tables]
             if is_frame(source.template)
@@ -241,7 +237,7 @@ class Generative(Estimator):
         X, classes, kernels = model.sample(
             n_samples, label, self.random_state if random_state is None else random_state
         )
-        X = self.fitted_.predictor.drawer.plausible(X)
+        X = self.fitted_.predictor.drawer.sampled(X, kernels)
         return columns.decode(X) if columns.from_frame else X, classes, kernels
 
     def bic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

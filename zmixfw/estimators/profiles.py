@@ -10,7 +10,7 @@ from zmixfw.estimators.fitted import Fitted
 from zmixfw.model import MixtureModel
 
 DRAWS = 2000
-DRAWN_CELLS = 2**23
+DRAWN_CELLS = 2**21
 
 
 class Profiles(NamedTuple):
@@ -48,28 +48,30 @@ class Groups(NamedTuple):
     @classmethod
     def of_kernels(cls, model: MixtureModel, most: int) -> "Groups":
         kept = _largest(sizes := model.weights @ model.class_prior, most)
-        return cls(kept, sizes[kept], _one_hot(kept, model.n_kernels), model.class_given_kernel[kept])
+        return cls(kept, sizes[kept], _indicators(kept, model.n_kernels), model.class_given_kernel[kept])
 
     @classmethod
     def of_classes(cls, model: MixtureModel, most: int) -> "Groups":
         kept = _largest(model.class_prior, most)
-        return cls(kept, model.class_prior[kept], model.weights.T[kept], _one_hot(kept, model.n_classes))
+        return cls(kept, model.class_prior[kept], model.weights.T[kept], _indicators(kept, model.n_classes))
 
 
 def _largest(sizes: Array, most: int) -> Array:
     return np.sort(np.argsort(-sizes, kind="stable")[: min(most, int((sizes > 1e-9).sum()))])
 
 
-def _one_hot(numbers: Array, width: int) -> Array:
+def _indicators(numbers: Array, width: int) -> Array:
     return np.asarray(numbers[:, None] == np.arange(width), dtype=float)
 
 
-def rows_from(model: MixtureModel, mixes: Array, n_columns: int, X: Array | None) -> list[Array]:
+def rows_from(fitted: Fitted, mixes: Array, X: Array | None, plausible: bool = True) -> list[Array]:
     """Rows for each mix (M,) of kernels: draws or, if the family has no sampler, some of X."""
-    rng, size = np.random.default_rng(0), max(min(DRAWS, DRAWN_CELLS // len(mixes) // n_columns), 50)
+    model, rng = fitted.model, np.random.default_rng(0)
+    size = max(min(DRAWS, DRAWN_CELLS // len(mixes) // len(fitted.seen.low)), 50)
+    kernels = np.hstack([rng.choice(len(mix), size, p=mix / mix.sum()) for mix in mixes])
     try:
-        sources = (rng.choice(len(mix), size, p=mix / mix.sum()) for mix in mixes)
-        return [model.kernel.sample(model.params, own, rng) for own in sources]
+        draws = model.kernel.sample(model.params, kernels, rng)
+        return np.split(fitted.predictor.drawer.sampled(draws, kernels) if plausible else draws, len(mixes))
     except NotImplementedError:
         if X is None:
             raise
@@ -83,7 +85,7 @@ def profiles(fitted: Fitted, mixes: Array, X: Array | None = None) -> Profiles:
     """Raises `NotImplementedError` if the family has no sampler, and there are no rows X to go by."""
     model, columns, drawer = fitted.model, fitted.schema.columns, fitted.predictor.drawer
     resp = np.vstack([mixes, model.weights @ model.class_prior])
-    rows = [drawer.plausible(own) for own in rows_from(model, resp, len(columns.names), X)]
+    rows = rows_from(fitted, resp, X)
     centres = np.array([own.mean(axis=0) for own in rows])
     spreads = np.array([own.std(axis=0) for own in rows])
     if model.kernel.allows_missing:

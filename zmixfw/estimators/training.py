@@ -12,7 +12,8 @@ from zmixfw.data.schema import Schema
 from zmixfw.engine import Fit, Member, Problem
 from zmixfw.engine.state import Journal
 from zmixfw.estimators import setup
-from zmixfw.estimators.fitted import Fitted, Seen
+from zmixfw.estimators.fitted import Fitted
+from zmixfw.estimators.seen import Seen
 from zmixfw.kernels import Kernel
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey

@@ -15,9 +15,9 @@ from zmixfw.estimators.average import Tuned, Voter
 from zmixfw.estimators.base import fitted_attribute
 from zmixfw.estimators.calibration import VOTES
 from zmixfw.estimators.classifier import MixtureClassifier
-from zmixfw.estimators.fitted import Seen
 from zmixfw.estimators.labelled import Labelled
 from zmixfw.estimators.progress import progress_bar
+from zmixfw.estimators.seen import Seen
 from zmixfw.estimators.summary import Summary, counted
 from zmixfw.estimators.training import Options
 from zmixfw.estimators.tuning.candidates import Candidate, default_parts, quick, refined

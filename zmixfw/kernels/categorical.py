@@ -8,6 +8,7 @@ from scipy.special import xlogy
 
 from zmixfw.arrays import Array, Arrays, Index, log
 from zmixfw.domains import Domains, Simplex
+from zmixfw.kernels import one_hot
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Evaluator, Summarise
 from zmixfw.kernels.support import Support
@@ -28,6 +29,8 @@ class Categorical(Kernel):
         prior_shares: How those rows are spread instead: (L,), or "seen" for nearly as the training rows are.
         levels: For each column, its sorted numeric values. Default: those in the training rows.
         tied: All kernels have the same probabilities, so the columns favour none. Default: False.
+        exclusive: The columns hold 0 and 1, with at most one 1 in a row, as one-hot columns do. A column's
+            probabilities then apply where none before it is 1. Default: False.
 
     Example:
         >>> coin = Categorical(levels=[[0, 1]])
@@ -40,6 +43,7 @@ class Categorical(Kernel):
     prior_shares: Any = None
     levels: Any = None
     tied: bool = False
+    exclusive: bool = False
     support = Support(values="seen")
 
     @property
@@ -108,6 +112,8 @@ class Categorical(Kernel):
                     f"levels lists {len(self.levels)} columns, but there are {len(survey.names)}."
                 )
             return self
+        if self.exclusive:
+            return self.replace(levels=[np.arange(2.0)] * len(survey.names))
         levels = [np.arange(float(count)) for count in survey.n_levels]
         if not survey.n_levels.all():
             seen = survey.distinct(MAX_LEVELS + 1)
@@ -120,6 +126,7 @@ class Categorical(Kernel):
 
     def _indicators(self, X: Array) -> Any:
         """A sparse matrix (n, L) with a 1 for each cell's level."""
+        X = one_hot.asked(X) if self.exclusive else X
         sizes, codes = self._sizes, np.array(X, order="C")
         ends = np.array([(levels[0], levels[-1]) for levels in self.levels])
         is_coded = (
@@ -175,14 +182,24 @@ class Categorical(Kernel):
         )
 
     def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
+        if self.exclusive:
+            return self.draw_missing(params, np.full((len(kernels), len(self.levels)), np.nan), kernels, rng)
         below = (params["probabilities"][:, span].cumsum(axis=1)[kernels, :-1] for span in self._spans())
         return self._values([(shares < rng.random((len(kernels), 1))).sum(axis=1) for shares in below])
 
     def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
+        if self.exclusive:
+            chances = resp @ one_hot.outcomes(params["probabilities"][:, 1::2]) * one_hot.allowed(X)
+            return one_hot.rows_of(chances.argmax(axis=1), X.shape[1])
         return self._values([(resp @ params["probabilities"][:, span]).argmax(1) for span in self._spans()])
 
     def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
-        return self.sample(params, kernels, rng)
+        if not self.exclusive:
+            return self.sample(params, kernels, rng)
+        below = (one_hot.outcomes(params["probabilities"][:, 1::2])[kernels] * one_hot.allowed(X)).cumsum(
+            axis=1
+        )
+        return one_hot.rows_of((below < below[:, -1:] * rng.random((len(X), 1))).sum(axis=1), X.shape[1])
 
     def check_shapes(self, params: Arrays) -> None:
         if self.levels is None or params["probabilities"].shape[1:] != (self._sizes.sum(),):

@@ -65,7 +65,7 @@ def plot_kernels(
     by_class = model.n_kernels > NUMBERED and not (is_clustering or is_whole)
     live, sizes, mixes, shares = (Groups.of_classes if by_class else Groups.of_kernels)(model, KERNELS_SHOWN)
     try:
-        draws = rows_from(model, mixes, len(names), rows)
+        draws = rows_from(estimator.fitted_, mixes, rows, plausible=False)
     except NotImplementedError:
         raise CannotDraw(f"{type(model.kernel).__name__} has no sampler, so pass the rows X.") from None
     if len(numeric) > 2:

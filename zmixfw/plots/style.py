@@ -27,6 +27,8 @@ def single(estimator: Any) -> Any:
 def numeric_rows(estimator: Any, X: Any) -> Array | None:
     if X is None:
         return None
+    if hasattr(X, "npartitions"):
+        raise ValueError("A picture needs rows in memory. Take a sample of them, and call its compute().")
     estimator.columns_.check(X := checked_partition(X, None, None).X)
     return np.asarray(estimator.columns_.encode(X), dtype=float)
 

@@ -100,3 +100,8 @@ def is_at(cells: Array, value: float) -> Array:
 def is_code(value: float) -> bool:
     """Whether a value is written as people write "not known": 9, -99, 999.9, 9998, 8888 and so on."""
     return re.fullmatch(r"-?(9|99+(\.9+)?|99+[78]|88+|77+)|-9\.9+", f"{value:.7g}") is not None
+
+
+def is_plain_code(value: float) -> bool:
+    """Whether it is a code that could hardly be a price or a score, so that it is safe to overwrite."""
+    return is_code(value) and not 0 < value < 9999

@@ -24,6 +24,7 @@ from zmixfw.estimators.training import Options, train
 from zmixfw.kernels import Kernel
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey
+from zmixfw.survey.patterns import usual_copies
 
 CLUSTER_ROWS = 3  # no count is tried that leaves fewer to a cluster on average
 
@@ -37,7 +38,7 @@ class Wanted(NamedTuple):
 
 
 def train_best(wanted: Wanted, options: Options, schema: Schema, survey: Survey) -> Fitted:
-    named, copies = list(map(Family.of, wanted.families)) or default_families(survey), _copies(survey)
+    named, copies = list(map(Family.of, wanted.families)) or default_families(survey), usual_copies(survey)
     families, criterion = [own.kernel for own in named], CRITERIA[wanted.criterion]
     # Copies of a row are no evidence for more clusters.
     distinct = attrs.evolve(survey, weights=survey.weights / copies, totals=survey.totals / copies)
@@ -72,18 +73,10 @@ def train_best(wanted: Wanted, options: Options, schema: Schema, survey: Survey)
         **{name: np.array([own(cell.figures) for cell in cells]) for name, own in CRITERIA.items()},
     }
     clusters = f"{best.n_kernels} cluster{'s' * (best.n_kernels > 1)}"
-    words = f"{clusters} of {''.join(named[best.family][1:3])}; best of {len(cells)} by {wanted.criterion}"
+    winner = named[best.family]
+    words = f"{clusters} of {winner.name}{winner.note}; best of {len(cells)} by {wanted.criterion}"
     words += ", counting repeated rows as one" * (copies > 1)
     return attrs.evolve(fits[key], choice=Choice(words, families[best.family], options.constraint, table))
-
-
-def _copies(survey: Survey) -> float:
-    """The mean weight of a distinct row, if most are repeated though chance would not repeat them. Else 1."""
-    if np.median(survey.weights) < 1.999:
-        return 1.0
-    tallies = (np.unique(cells, return_inverse=True, return_counts=True)[1:] for cells in survey.X.T)
-    log_chances = sum(np.log(counts[places] / len(places)) for places, counts in tallies)
-    return float(survey.weights.mean()) if np.median(log_chances) + np.log(len(survey.X)) < -5 else 1.0
 
 
 def _searched(

@@ -1,0 +1,55 @@
+"""What would mislead a search for clusters: one-hot columns, skewed ones, and rows that are copies."""
+
+import numpy as np
+
+from zmixfw.arrays import Array
+from zmixfw.survey.findings import blanked
+from zmixfw.survey.summary import Survey
+
+SKEWED = 1.0
+CHANCE_PAIRS = 8
+FEW_PATTERNS = 30  # fewer distinct rows are kinds of row, and not copies of a sample
+
+
+def two_valued(survey: Survey) -> Array:
+    is_at_an_end = np.equal(survey.X, survey.low) | np.equal(survey.X, survey.high) | np.isnan(survey.X)
+    return np.asarray((survey.low < survey.high) & is_at_an_end.all(axis=0))
+
+
+def one_hot_groups(survey: Survey) -> list[list[int]]:
+    """Runs of adjacent 0/1 columns of which no row has two set, though by chance many rows would."""
+    are_flags = np.append(two_valued(survey) & (survey.low == 0) & (survey.high == 1), False)
+    is_set, groups, run = survey.X == 1, list[list[int]](), list[int]()
+    for column, is_flag in enumerate(are_flags.tolist()):
+        if not is_flag or is_set[np.ix_(is_set[:, column], run)].any():
+            shares = survey.weights @ is_set[:, run] / survey.weights.sum()
+            pairs = (shares.sum() ** 2 - shares @ shares) / 2 * survey.weights.sum()
+            groups, run = groups + [run] * bool(pairs > CHANCE_PAIRS), []
+        run += [column] * is_flag
+    return groups
+
+
+def skewed_ranges(survey: Survey) -> dict[int, tuple[float, float]]:
+    """The range of each positive column whose skew a logarithm would mostly remove."""
+    ranges = {}
+    for column, cells in enumerate(blanked(survey.X, survey.findings).T):
+        cells, weights = cells[~np.isnan(cells)], survey.weights[~np.isnan(cells)]
+        if len(cells) and 0 < cells.min() < cells.max() / 3:
+            skew = _skew(cells / cells.max(), weights)
+            if skew > max(SKEWED, 1.5 * abs(_skew(np.log(cells), weights))):
+                ranges[column] = cells.min(), cells.max()
+    return ranges
+
+
+def _skew(cells: Array, weights: Array) -> float:
+    centred, shares = cells - np.average(cells, weights=weights), weights / weights.sum()
+    return float(shares @ centred**3 / (shares @ centred**2) ** 1.5)
+
+
+def usual_copies(survey: Survey) -> float:
+    """The weight of a typical distinct row, if chance would not repeat such rows. Otherwise 1."""
+    if (usual := float(np.median(survey.weights))) < 1.999 or len(survey.X) < FEW_PATTERNS:
+        return 1.0
+    tallies = (np.unique(cells, return_inverse=True, return_counts=True)[1:] for cells in survey.X.T)
+    log_chances = sum(np.log(counts[places] / len(places)) for places, counts in tallies)
+    return usual if np.median(log_chances) + np.log(len(survey.X)) < -5 else 1.0
