@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from zmixfw.domains import Positive, Real, Simplex, Sphere
+from zmixfw.domains import Interval, Positive, Real, Simplex, Sphere
 from zmixfw.kernels import Kernel, Support
 
 
@@ -131,3 +131,37 @@ def shares(rng, n):
 
 def counts(rng, n):
     return rng.multinomial(20, rng.dirichlet([4, 4, 4]), n)
+
+
+class Coin(Kernel):
+    support = Support(low=0, high=1, values="whole")
+
+    def domains(self):
+        return {"chances": Interval(low=0, high=1)}
+
+    def init(self, X, resp):
+        return {"chances": (resp.T @ X + 1) / (resp.sum(axis=0)[:, None] + 2)}
+
+    def log_density(self, params, X):
+        return X @ np.log(params["chances"]).T + (1 - X) @ np.log1p(-params["chances"]).T
+
+    def sample(self, params, kernels, rng):
+        return rng.binomial(1, params["chances"][kernels])
+
+
+class Counts(Kernel):
+    """Negative binomial. Its size has no finite optimum where the counts vary less than a Poisson's."""
+
+    support = Support(low=0, values="whole")
+
+    def domains(self):
+        return {"means": Positive(), "sizes": Positive()}
+
+    def init(self, X, resp):
+        means = resp.T @ X / resp.sum(axis=0)[:, None] + 1e-3
+        return {"means": means, "sizes": np.full(means.shape, 5.0)}
+
+    def log_density(self, params, X):
+        means, sizes, x = params["means"], params["sizes"], X[:, None]
+        constants = -special.betaln(sizes, x + 1) - np.log(sizes + x)
+        return (constants - sizes * np.log1p(means / sizes) - x * np.log1p(sizes / means)).sum(axis=2)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import assert_same_model, blobs, three_classes
+from tests.right_parts import Counts
 from tests.test_kit_catches_faults import Normal
 from zmixfw import Mixture, MixtureClassifier, MixtureModel, load, register, save
 from zmixfw.domains import Positive, Real
@@ -180,3 +181,12 @@ def test_a_fitted_estimator_holds_one_immutable_value():
         before.n_iter = 0
     assert fitted.partial_fit(X, y).fitted_ is not before
     assert before.seen.totals.sum() == 300
+
+
+def test_a_parameter_at_its_limit_does_not_stall_the_others():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.binomial(20, 0.5, 2000), rng.negative_binomial(2, 0.05, 2000)])
+    fitted = Mixture(
+        kernel=Counts(), init=MixtureModel(Counts(), {"means": [[5, 5]], "sizes": [[5, 5]]}, [1])
+    ).fit(X)
+    np.testing.assert_allclose(fitted.model_.params["means"][0], X.mean(axis=0), rtol=1e-3)

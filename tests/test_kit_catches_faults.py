@@ -250,17 +250,42 @@ def scaled(name, factor):
 
 MORE_FAULTS = {
     "filled_cells_are_typical": [
+        broken(
+            "FillsAsTheFirst",
+            DiagonalGaussian,
+            impute=lambda _, p, X, resp: 0 * np.nan_to_num(X) + resp[:1] @ p["means"],
+        ),
         altered("FillsZeros", DiagonalGaussian, "impute", lambda cells, *_: 0 * cells),
         altered("FillsMeans", FullGaussian, "impute", lambda _, params, X, resp: resp @ params["means"]),
     ],
     "drawn_cells_follow_density": [
-        broken("DrawsMarginals", FullGaussian, draw_missing=lambda own, p, X, *rest: own.sample(p, *rest))
+        broken("DrawsMarginals", FullGaussian, draw_missing=lambda own, p, X, *rest: own.sample(p, *rest)),
+        broken(
+            "DrawsFromTheFirst",
+            FullGaussian,
+            draw_missing=lambda own, p, X, k, rng: FullGaussian.draw_missing(own, p, X, 0 * k + k[0], rng),
+        ),
+        broken(
+            "SharesItsNoise",
+            DiagonalGaussian,
+            draw_missing=lambda own, p, X, k, rng: (
+                p["means"][k] + p["variances"][k] ** 0.5 * rng.normal(size=(len(X), 1))
+            ),
+        ),
     ],
     "parameter_count_is_right": [
         broken(
             "CountsOne", Normal, n_parameters=lambda _, p, frozen=(): (2 - len(frozen)) * p["means"][0].size
         ),
         broken("CountsFrozen", Normal, n_parameters=lambda _, p, frozen=(): 2 * p["means"].size),
+    ],
+    "missing_cells_are_integrated_out": [
+        altered(
+            "TwoGaps",
+            DiagonalGaussian,
+            "log_density",
+            lambda found, p, X: found - (np.isnan(X).sum(axis=1) > 1)[:, None],
+        )
     ],
     "solver_holds_frozen_parameters": [broken("NeverFreezes", Normal, solver=lambda self, frozen: self)],
     "statistics_carry_over": [Centred()],
@@ -318,8 +343,21 @@ MORE_FAULTS = {
     "weight_count_is_right": [
         broken("CountsEqual", EqualWeights, n_parameters=lambda _, w: w.size - w.shape[1])
     ],
-    "fits_can_go_on": [broken("CannotResume", Shared, resumed=raising)],
-    "steps_make_progress": [Idle()],
+    "fits_can_go_on": [
+        broken("CannotResume", Shared, resumed=raising),
+        broken("ForgetsItsMask", AdaptiveR, resumed=lambda *_: Shared()),
+    ],
+    "steps_make_progress": [
+        Idle(),
+        broken(
+            "KeepsWeights",
+            Trainer,
+            is_monotone=False,
+            step=lambda _, problem, state: problem.expect(
+                attrs.evolve(problem.maximise(state), weights=state.point.weights)
+            ),
+        ),
+    ],
     "converged_fit_is_stationary": [
         Idle(),
         broken("DropsR", Trainer, step=keeping_r),
@@ -351,7 +389,15 @@ def test_a_fault_in_any_hook_is_caught(part, name):
     [
         *(
             (own(), None)
-            for own in (right.OnTheSphere, right.OnTheSimplex, right.Multinomial, right.Line, right.Box)
+            for own in (
+                right.OnTheSphere,
+                right.OnTheSimplex,
+                right.Multinomial,
+                right.Line,
+                right.Box,
+                right.Coin,
+                right.Counts,
+            )
         ),
         (WeakPrior(), None),
         (FullGaussian(), lambda rng, n: rng.normal(2 * rng.normal(size=12), size=(n, 12))),
@@ -393,7 +439,7 @@ def test_a_skip_shows_as_a_skip_everywhere(capsys):
         (UpdatesInPlace(), "inputs_are_not_changed", "update changed"),
         (SpareParameter(), "parameter_count_is_right", "claims 3 parameters, but its density has 2"),
         (PoolsOverKernels(), "kernels_are_independent", "one kernel alone"),
-        (FillsGaps(), "missing_cells_are_integrated_out", "integral over it"),
+        (FillsGaps(), "missing_cells_are_integrated_out", "integral over one"),
         (HoldsALambda(), "clones_and_pickles", "Pickl"),
         (Leaks(), "masked_weights_stay_zero", "not 0"),
         (WrongAxis(), "weights_are_valid", "the weights are"),

@@ -6,6 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from tests.helpers import Logistic, blobs, mixed_table, problem, three_classes
+from tests.right_parts import Counts
 from zmixfw import Mixture, MixtureClassifier
 from zmixfw.plots import overview, plot_choice, plot_history, plot_kernels, plot_lambda, plot_sharing
 
@@ -114,3 +115,12 @@ def test_the_choice_is_ringed(ax):
     assert plot_choice(fitted, ax=ax).lines[-1].get_xydata().tolist() == [
         [2, fitted.bic_table_["half-icl"].min()]
     ]
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_a_family_with_a_narrow_support_is_drawn(d):
+    X = np.random.default_rng(0).poisson(np.repeat([2, 20], 100), (d, 200)).T
+    assert (
+        overview(Mixture(2, kernel=Counts(), tol=1e-2).fit(X), X).axes[0].get_title()
+        == "Where the clusters lie"
+    )

@@ -97,7 +97,8 @@ class Drawer:
     @cached_property
     def _reference(self) -> Array:
         """The rows to compare with. Plausible ones are more like real rows, unless that broke their links."""
-        choices = self._raw[0], self.sampled(*self._raw)
+        # A transform's density jumps at a heap, so its raw draws cannot stand for rows that lie there.
+        choices = [self.sampled(*self._raw)] + [self._raw[0]] * (not self.model.kernel.changes_units)
         return max(choices, key=lambda rows: float(np.quantile(self.model.log_density(rows), 0.25)))
 
     def within_ends(self, guesses: Array) -> Array:

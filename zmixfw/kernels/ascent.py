@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays
-from zmixfw.domains import Chart, Domains
+from zmixfw.domains import Chart, Domains, Interval, Positive, Simplex
 from zmixfw.kernels.base import Kernel
 
 STEP = 1e-5  # near the cube root of machine epsilon: best for central differences
 DAMPING = 1e-6
+LONGEST_LOG_STEP = 2.0
 
 
 def derivatives(function: Callable[[Arrays], Array], chart: Chart) -> Array:
@@ -61,7 +62,17 @@ class Ascent(Kernel):
             return params
         prior_slope = derivatives(self.log_prior, chart).T
         gradient = stats["gradient"] + prior_slope
-        curvature = stats["curvature"] + (prior_slope**2)[:, None] * np.eye(len(chart.tied))
+        # A logarithm that heads for its limit would take so long a step that it stalls the others.
+        is_log = np.hstack(
+            [
+                np.full(
+                    domain.to_free(params[name]).shape[1], isinstance(domain, Positive | Interval | Simplex)
+                )
+                for name, domain in chart.domains.items()
+            ]
+        )
+        extra = prior_slope**2 + is_log * abs(gradient) / LONGEST_LOG_STEP
+        curvature = stats["curvature"] + extra[:, None] * np.eye(len(chart.tied))
         own, tied = ~chart.tied, chart.tied
         step = np.zeros_like(gradient)
         step[:, own] = _newton(curvature[:, own][:, :, own], gradient[:, own])

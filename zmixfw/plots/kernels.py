@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 
 from zmixfw.arrays import Array
 from zmixfw.estimators.profiles import Groups, rows_from
+from zmixfw.kernels import Support
 from zmixfw.model import MixtureModel
 from zmixfw.plots.style import CannotDraw, axes, class_labels, colours, label, numeric_rows, single
 from zmixfw.survey.findings import blanked
@@ -61,7 +62,8 @@ def plot_kernels(
         numeric = chosen
     if not numeric:
         raise CannotDraw("The model has no numeric column to draw.")
-    is_clustering, is_whole = not hasattr(estimator, "classes_"), len(names) == len(numeric) <= 2
+    is_clustering = not hasattr(estimator, "classes_")
+    is_whole = len(names) <= 2 and set(model.kernel.supports(len(names))) == {Support()}
     by_class = model.n_kernels > NUMBERED and not (is_clustering or is_whole)
     live, sizes, mixes, shares = (Groups.of_classes if by_class else Groups.of_kernels)(model, KERNELS_SHOWN)
     try:

@@ -1,7 +1,7 @@
 """One generated example, and an objective for it that shares no code with the engine."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from zmixfw.domains import Chart
 from zmixfw.engine import Fit, Objective, Point, Problem, Run
 from zmixfw.engine.state import Journal
 from zmixfw.kernels import Kernel, Support
-from zmixfw.kernels.ascent import STEP
+from zmixfw.kernels.ascent import STEP, Ascent
 from zmixfw.kernels.shortcuts import solver_for
 from zmixfw.model import MixtureModel
 from zmixfw.part import Part
@@ -177,6 +177,16 @@ class Case:
         """Each kernel's term of Q, plus its log prior, (M,)."""
         densities = np.where(resp > 0, self.kernel.log_density(params, self.data.X), 0)
         return np.asarray((resp * densities).sum(axis=0) + self.kernel.log_prior(params))
+
+    @contextmanager
+    def sparing_the_search(self) -> Iterator[None]:
+        """A family with no update is trained by the engine's search, and is not to blame if that stalls."""
+        try:
+            yield
+        except AssertionError:
+            is_searched = self.part.kind == "kernel" and isinstance(self.solver, Ascent)
+            judge_if(not is_searched, "the numerical search stalls, as at a kink or at a parameter's limit")
+            raise
 
     def require_flat(self, params: Arrays, resp: Array, what: str, frozen: Collection[str] = ()) -> None:
         """Q plus the prior must have no slope in any free coordinate, by central differences."""

@@ -83,8 +83,8 @@ def sampler_follows_density(case: Case) -> None:
     _require_alike(drawn[kernels == case.chosen], integral, list(range(len(supports))))
 
 
-def _gap(case: Case, j: int) -> tuple[Array, int, Integral]:
-    """A row with a missing cell, that cell's column, and kernel j's integral over the cell."""
+def _gap(case: Case, j: int, n_more: int = 0) -> tuple[Array, int, Integral]:
+    """A row with a missing cell and `n_more` others, its column, and kernel j's integral over that cell."""
     judge_if(case.kernel.allows_missing, "the family takes no missing cells")
     supports = case.measure[0]
     columns = [c for c, own in enumerate(supports) if own.values != "given" and not own.binds_rows]
@@ -92,26 +92,36 @@ def _gap(case: Case, j: int) -> tuple[Array, int, Integral]:
     judge_if(columns := [c for c in columns if not case.atoms[c]], ATOMS)
     column = columns[-1 - case.data.seed % min(len(columns), 3)]
     row = case.data.X[case.data.clusters == case.chosen][:1].copy()
-    row[0, column] = np.nan
+    row[0, [column, *[c for c in columns if c != column][:n_more]]] = np.nan
     alone = [own if c == column else Support(values="given") for c, own in enumerate(supports)]
     return row, column, case.integral(j, alone, row)
 
 
 def missing_cells_are_integrated_out(case: Case) -> None:
     """log_density fills a missing cell in, or keeps its share of the normalising constant."""
-    row, _, integral = _gap(case, case.chosen)
-    judge_if(integral.is_reliable, UNRELIABLE)
-    marginal = case.density(case.chosen)(row)[0]
-    require(
-        abs(integral.log_total - marginal) <= integral.margin,
-        f"with a missing cell, the log-density is {marginal:.4g}, and the integral over it gives "
-        f"{integral.log_total:.4g}",
-    )
+    for n_more in (0, 1, 4):
+        row, _, integral = _gap(case, case.chosen, n_more)
+        judge_if(integral.is_reliable, UNRELIABLE)
+        marginal = case.density(case.chosen)(row)[0]
+        require(
+            abs(integral.log_total - marginal) <= integral.margin,
+            f"with missing cells, the log-density is {marginal:.4g}, and the integral over one gives "
+            f"{integral.log_total:.4g}",
+        )
+
+
+def _require_filled_apart(case: Case, column: int) -> None:
+    rows, resp = case.data.X[::9].copy(), case.resp[::9] / case.resp[::9].sum(axis=1, keepdims=True)
+    rows[1:, column] = np.nan
+    together = _optional(case.kernel.impute, case.start.params, rows, resp)[-1, column]
+    alone = case.kernel.impute(case.start.params, rows[-1:], resp[-1:])[0, column]
+    require_close({"cell": np.array(together)}, {"cell": np.array(alone)}, "filled among other rows", 1e-6)
 
 
 def filled_cells_are_typical(case: Case) -> None:
     """impute ignores the row's other cells or `resp`. It must give a mean, a median or a mode."""
     n_kernels, guesses = case.start.n_kernels, []
+    _require_filled_apart(case, _gap(case, 0)[1])
     for j in range(n_kernels):
         row, column, integral = _gap(case, j)
         guess = _optional(case.kernel.impute, case.start.params, row, np.eye(n_kernels)[[j]])[0, column]
@@ -135,10 +145,19 @@ def filled_cells_are_typical(case: Case) -> None:
 def drawn_cells_follow_density(case: Case) -> None:
     """draw_missing ignores the row's other cells or `rng`, or leaves out their noise."""
     row, column, integral = _gap(case, case.chosen)
-    rows, kernels = row.repeat(N_DRAWS, axis=0), np.full(N_DRAWS, case.chosen)
-    drawn = _optional(case.kernel.draw_missing, case.start.params, rows, kernels, case.rng)
-    _require_seeded(lambda rng: case.kernel.draw_missing(case.start.params, rows[:200], kernels[:200], rng))
-    _require_alike(drawn, integral, [column])
+    # Every second row is another, from another kernel, so that mixing them up shows.
+    other = np.where(np.isnan(row), np.nan, case.data.X[-1 if case.chosen == 0 else 0])
+    pair = (case.chosen + 1) % case.start.n_kernels, case.chosen
+    rows = np.tile(np.vstack([other, row]), (N_DRAWS, 1))
+    params, kernels = case.start.params, np.tile(pair, N_DRAWS)
+    drawn = _optional(case.kernel.draw_missing, params, rows, kernels, case.rng)
+    _require_seeded(lambda rng: case.kernel.draw_missing(params, rows[:400], kernels[:400], rng))
+    _require_alike(drawn[1::2], integral, [column])
+    supports, whole = case.measure
+    is_free = not case.atoms.any() and not any(own.values == "given" or own.binds_rows for own in supports)
+    if is_free and whole.is_reliable:  # the cells of an empty row must also go together as they should
+        drawn = case.kernel.draw_missing(params, np.full(rows.shape, np.nan), kernels, case.rng)
+        _require_alike(drawn[1::2], whole, list(range(len(supports))))
 
 
 def parameter_count_is_right(case: Case) -> None:

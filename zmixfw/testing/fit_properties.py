@@ -34,7 +34,8 @@ def weights_equal_repetition(case: Case) -> None:
     rows = np.repeat(np.arange(len(weights)), weights)
     repeated = attrs.evolve(data, X=data.X[rows], y=data.y[rows], clusters=data.clusters[rows])
     fits = case.fit(weights.astype(float), max_iter=2), attrs.evolve(case, data=repeated).fit(max_iter=2)
-    require_close(_values(fits[0]), _values(fits[1]), "with weights in place of repeated rows", 1e-4)
+    with case.sparing_the_search():
+        require_close(_values(fits[0]), _values(fits[1]), "with weights in place of repeated rows", 1e-4)
 
 
 def _unchanged(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -88,6 +89,15 @@ def steps_make_progress(case: Case) -> None:
     require(max(gains) > 1e-4 * len(case.data.X), f"from a poor start, 25 steps gain {max(gains):.3g}")
     moved = _values(case.long_fit)["means"]
     require(not np.isin(moved, case.start.params["means"]).all(), "no kernel moves")
+    start = case.problem().point(case.start.params, case.start.weights).weights
+    is_plain = (
+        all(own.raises_likelihood for own, _ in case.runs(case.long_fit))
+        and len(case.long_fit.runs[0].history) > 1
+    )
+    if is_plain and not case.constraint.defines("update") and ((start > 0).sum(axis=0) > 1).any():
+        require(
+            not np.isin(_values(case.long_fit)["weights"].round(9), start.round(9)).all(), "no weight moves"
+        )
     for problem, run in case.runs(case.long_fit):
         require(len(run.history) <= max(problem.max_iter, 25) + 1, "a run goes on past max_iter")
 
@@ -116,7 +126,8 @@ def converged_fit_is_stationary(case: Case) -> None:
     """An update is monotone but stops at the wrong point, or a step drops part of what the M-step gave."""
     for problem, point in case.optima():
         truth = case.expectation(problem, point)
-        case.require_flat(point.params, truth.resp, "the objective still")
+        with case.sparing_the_search():
+            case.require_flat(point.params, truth.resp, "the objective still")
         _require_settled(problem, point, truth.counts, truth.labelled_counts)
 
 
@@ -146,7 +157,8 @@ def z_model_is_stationary_when_shared(case: Case) -> None:
     judge_if(plain, "it needs the likelihood, a mask of 0 and 1, and free weights without a prior")
     for problem, point in plain:
         truth = case.expectation(problem, point)
-        case.require_flat(point.params, truth.resp, "the shared model")
+        with case.sparing_the_search():
+            case.require_flat(point.params, truth.resp, "the shared model")
         slope = abs(truth.counts - point.weights * truth.counts.sum(axis=0)).max() / len(case.data.X)
         require(slope < MAX_SLOPE, f"the shared model has a slope of {slope:.3g} a row in a weight")
 

@@ -106,4 +106,7 @@ def fits_can_go_on(case: Case) -> None:
     require(
         problem.point(model.params, model.weights).r[model.weights > 1e-3].all(), "a used kernel is masked"
     )
+    if case.constraint.defines("update_r") and len(case.long_fit.runs) > 1:  # it learned a mask
+        opened = starting_r(resumed, model.n_kernels, case.classes)[model.z == 0]
+        require(not opened.any(), "resumed opens pairs that the fit had closed")
     case.trainer.fit(problem)

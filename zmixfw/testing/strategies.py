@@ -146,6 +146,8 @@ def _squeeze(cells: Array, support: Support, scale: float, rng: np.random.Genera
         return np.asarray(
             low + (rng.multinomial(spare.astype(int), shares) if is_whole else spare[:, None] * shares)
         )
+    if is_whole and high - low == 1:  # rounding alone would give a cluster only one of the two values
+        return np.asarray(low + (rng.random(cells.shape) < 0.15 + 0.7 * expit(cells)), dtype=float)
     if np.isfinite(low) and np.isfinite(high):
         cells = low + (high - low) * expit(cells / (1.5 if is_whole else 3))
     elif np.isfinite(low) or np.isfinite(high):
