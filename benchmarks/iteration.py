@@ -1,13 +1,13 @@
 """Time one EM iteration beside scikit-learn, pomegranate and Armadillo, in float64, on all cores.
 
-An iteration's time is the difference between a long and a short call of the public `fit`, from one start,
-divided by the extra iterations.
+An iteration's time is the median gap between the M-steps of one call of the public `fit`, from one start.
 """
 
 import importlib.util
 import os
 import subprocess
 import tempfile
+import time
 import tracemalloc
 import warnings
 from functools import partial
@@ -20,6 +20,7 @@ from sklearn.mixture import GaussianMixture
 
 from benchmarks.common import blobs, interleaved, print_header, print_row, seconds
 from zmixfw import Mixture, MixtureModel
+from zmixfw.engine import Problem
 
 SHAPES = [
     ("full", 500_000, 2, 8),
@@ -37,10 +38,6 @@ def ours(form, X, count, iterations):
     spread = spread if form == "full" else {"variances": np.tile(X.var(0), (count, 1))}
     start = MixtureModel(form, {"means": X[:count].reshape(count, d), **spread}, np.full(count, 1 / count))
     return partial(Mixture(kernel=form, trainer="em", init=start, max_iter=iterations, tol=0).fit, X)
-
-
-def ours_without_numba(*shape):
-    return mock.patch.dict(os.environ, ZMIXFW_NUMBA="0")(ours(*shape).__call__)
 
 
 def scikit_learn(form, X, count, iterations):
@@ -104,43 +101,61 @@ def peak_megabytes(function):
     return round(peak / 1e6)
 
 
-def time_shape(shape, libraries, armadillo):
+def step_seconds(fit, owner, method):
+    """The median time between the calls that `fit` makes of a method."""
+    stamps, original = [], getattr(owner, method)
+
+    def stamped(*arguments, **options):
+        stamps.append(time.perf_counter())
+        return original(*arguments, **options)
+
+    with mock.patch.object(owner, method, stamped):
+        fit()
+    return np.median(np.diff(stamps))
+
+
+def time_shape(shape, with_pomegranate, armadillo):
     form, n_rows, d, count = shape
     X = blobs(n_rows, d, count)[0]
     ours(form, X, count, 1)()  # compiles
+
+    def own():
+        return step_seconds(ours(form, X, count, 11), Problem, "maximise")
+
+    def in_pomegranate():
+        fit = pomegranate(form, X, count, 3)
+        return step_seconds(fit, type(fit.func.__self__), "from_summaries")
+
     measures = {
-        (name, iterations): lambda prepare=prepare, n=iterations: seconds(prepare(form, X, count, n))
-        for name, (prepare, extra) in libraries.items()
-        for iterations in (1, 1 + extra)
+        "zmixfw": own,
+        "no Numba": mock.patch.dict(os.environ, ZMIXFW_NUMBA="0")(own),
+        "scikit-learn": lambda: step_seconds(scikit_learn(form, X, count, 11), GaussianMixture, "_m_step"),
+        **({"pomegranate": in_pomegranate} if with_pomegranate else {}),
+        **({"Armadillo": partial(armadillo_seconds, armadillo, shape)} if armadillo else {}),
     }
-    if armadillo:
-        measures["Armadillo"] = partial(armadillo_seconds, armadillo, shape)
-    times = interleaved(measures)
-    each = {name: (times[name, 1 + extra] - times[name, 1]) / extra for name, (_, extra) in libraries.items()}
     memory = [peak_megabytes(prepare(form, X, count, 1)) for prepare in (ours, scikit_learn)]
-    return each | ({"Armadillo": times["Armadillo"]} if armadillo else {}), [round(X.nbytes / 1e6), *memory]
+    return interleaved(measures), [round(X.nbytes / 1e6), *memory]
 
 
 def main():
     warnings.simplefilter("ignore")
-    libraries = {
-        "zmixfw": (ours, 10),
-        "no Numba": (ours_without_numba, 10),
-        "scikit-learn": (scikit_learn, 3),
-    }
-    if importlib.util.find_spec("pomegranate"):
-        libraries["pomegranate"] = pomegranate, 1
-    else:
+    if not (with_pomegranate := bool(importlib.util.find_spec("pomegranate"))):
         print("pomegranate is skipped: it is not installed.")
     if not importlib.util.find_spec("numba"):
         print("Numba is not installed, so both of our columns use NumPy alone.")
     with tempfile.TemporaryDirectory() as folder:
         armadillo, rate, ratios = build_armadillo(folder), product_rate(), []
-        names = [*libraries, *["Armadillo"] * bool(armadillo)]
+        names = [
+            "zmixfw",
+            "no Numba",
+            "scikit-learn",
+            *["pomegranate"] * with_pomegranate,
+            *["Armadillo"] * bool(armadillo),
+        ]
         extras = "Lead", "Lead, no Numba", "Share of product rate", "Peak MB: X, ours, scikit-learn"
         print_header("Form, rows, d, M", *(f"{name} ms" for name in names), *extras)
         for shape in SHAPES:
-            times, memory = time_shape(shape, libraries, armadillo)
+            times, memory = time_shape(shape, with_pomegranate, armadillo)
             fastest = min(times[name] for name in names[2:])
             ratios.append(
                 [peer / times[own] for peer in (fastest, times["scikit-learn"]) for own in names[:2]]

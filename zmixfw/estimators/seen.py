@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import attrs
 import numpy as np
@@ -11,6 +12,8 @@ from zmixfw.kernels import Kernel
 from zmixfw.survey import Finding, Survey
 from zmixfw.survey.findings import blanked, without_absurd_cells
 from zmixfw.survey.limits import Limits, ranges_of
+
+_limits = WeakKeyDictionary[Survey, Limits]()  # a search fits dozens of models to each survey
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -37,9 +40,8 @@ class Seen:
         screened = family.screens(survey)
         findings = {column: finding for column, finding in survey.findings.items() if screened[column]}
         plain = blanked(np.vstack([survey.low, survey.high, survey.X]), findings)
-        return cls(
-            survey.totals, survey.low, survey.high, _range(plain, screened), findings, Limits.of(survey)
-        )
+        limits = _limits.get(survey) or _limits.setdefault(survey, Limits.of(survey))
+        return cls(survey.totals, survey.low, survey.high, _range(plain, screened), findings, limits)
 
     def widened(self, batch: Survey, ordinary: Array) -> "Seen":
         """After one more batch, whose survey has the ranges of all rows. `ordinary` are its plain rows."""
