@@ -62,3 +62,8 @@ def slices(start: int, stop: int, size: int) -> list[slice]:
 def distinct(values: Array) -> Array:
     """Each different entry along the first axis, once. `np.unique` takes seconds where entries are large."""
     return values[list({own.tobytes(): place for place, own in enumerate(values + 0.0)}.values())]
+
+
+def ranges_of(X: Array) -> Array:
+    """Each column's least and greatest cell, (2, d). NaN only where it has none."""
+    return np.array([np.fmin.reduce(X), np.fmax.reduce(X)])

@@ -4,7 +4,7 @@ That one map serves numerical ascent, extrapolation, finite-difference checks an
 """
 
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import attrs
 import numpy as np
@@ -19,6 +19,7 @@ class Domain:
 
     Attributes:
         tied: All kernels hold the same value.
+        is_logarithmic: Set it on a subclass whose free coordinates are logarithms, to limit numerical steps.
 
     Example:
         >>> class Negative(Domain):
@@ -33,6 +34,7 @@ class Domain:
     """
 
     tied: bool = False
+    is_logarithmic: ClassVar[bool] = False
 
     @property
     def is_shared(self) -> bool:
@@ -87,6 +89,8 @@ class Positive(Domain):
         False
     """
 
+    is_logarithmic: ClassVar[bool] = True
+
     def to_free(self, values: Array) -> Array:
         free: Array = np.log(values).reshape(len(values), -1)
         return free
@@ -108,6 +112,7 @@ class Interval(Domain):
         False
     """
 
+    is_logarithmic: ClassVar[bool] = True
     low: float = 0.0
     high: float = 1.0
 
@@ -168,6 +173,7 @@ class Simplex(Domain):
         3
     """
 
+    is_logarithmic: ClassVar[bool] = True
     sizes: tuple[int, ...] | None = None
 
     def _groups(self, shape: tuple[int, ...]) -> tuple[Array, Array]:

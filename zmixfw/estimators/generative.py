@@ -177,6 +177,7 @@ class Generative(Estimator):
         """X with each missing cell replaced by its conditional expectation, or its likeliest level.
 
         A classifier uses the labels `y` (n,) where they are known. A data frame comes back as a data frame.
+        A code such as -9999 that training found is filled too.
         """
         source, schema, predictor = self._open(X, y), self.fitted_.schema, self.fitted_.predictor
 

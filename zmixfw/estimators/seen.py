@@ -7,11 +7,11 @@ from weakref import WeakKeyDictionary
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, ranges_of
 from zmixfw.kernels import Kernel
 from zmixfw.survey import Finding, Survey
 from zmixfw.survey.findings import blanked, without_absurd_cells
-from zmixfw.survey.limits import Limits, ranges_of
+from zmixfw.survey.limits import Limits
 
 _limits = WeakKeyDictionary[Survey, Limits]()  # a search fits dozens of models to each survey
 
@@ -45,11 +45,9 @@ class Seen:
 
     def widened(self, batch: Survey, ordinary: Array) -> "Seen":
         """After one more batch, whose survey has the ranges of all rows. `ordinary` are its plain rows."""
-        plain = np.vstack([self.plain_range, blanked(ordinary, self.findings)])
-        plain_range = _range(plain, ~np.isnan(self.plain_range[0]))
-        limits = self.limits.widened(
-            np.vstack([np.full(len(self.low), np.nan), blanked(ordinary, self.findings)])
-        )
+        plain = blanked(ordinary, self.findings)
+        plain_range = _range(np.vstack([self.plain_range, plain]), ~np.isnan(self.plain_range[0]))
+        limits = self.limits.widened(np.vstack([np.full(len(self.low), np.nan), plain]))
         return Seen(self.totals + batch.totals, batch.low, batch.high, plain_range, self.findings, limits)
 
     @cached_property

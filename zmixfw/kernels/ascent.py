@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays
-from zmixfw.domains import Chart, Domains, Interval, Positive, Simplex
+from zmixfw.domains import Chart, Domains
 from zmixfw.kernels.base import Kernel
 
 STEP = 1e-5  # near the cube root of machine epsilon: best for central differences
@@ -65,9 +65,7 @@ class Ascent(Kernel):
         # A logarithm that heads for its limit would take so long a step that it stalls the others.
         is_log = np.hstack(
             [
-                np.full(
-                    domain.to_free(params[name]).shape[1], isinstance(domain, Positive | Interval | Simplex)
-                )
+                np.full(domain.to_free(params[name]).shape[1], domain.is_logarithmic)
                 for name, domain in chart.domains.items()
             ]
         )

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from zmixfw.arrays import Array, Arrays
+from zmixfw.arrays import Array, Arrays, ranges_of
 from zmixfw.domains import Domains, Fixed
 from zmixfw.kernels.base import Kernel
 from zmixfw.survey import Survey
@@ -45,8 +45,8 @@ class Uniform(Kernel):
     def bind(self, survey: Survey, groups: Array) -> Self:
         rows = np.vstack([survey.low, survey.high, survey.X])
         plain = blanked(rows, survey.findings)
-        rows = without_absurd_cells(rows, np.array([np.fmin.reduce(plain), np.fmax.reduce(plain)]))
-        low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
+        rows = without_absurd_cells(rows, ranges_of(plain))
+        low, high = ranges_of(rows)
         # A constant column gets the density that Gaussians give it, so that it favours no kernel.
         margin = np.where(low < high, survey.steps, 1e-3 * np.sqrt(2 * np.pi) * (abs(low) + (low == 0))) / 2
         try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, ranges_of
 from zmixfw.survey.findings import blanked
 from zmixfw.survey.summary import Survey
 
@@ -97,10 +97,6 @@ class Limits:
             )
             cells[:, column] = on_grid.round(6 - int(np.log10(step)))  # or 0.1 × 3 would not be 0.3
         return np.asarray(cells.clip(low, high) + 0.0)
-
-
-def ranges_of(X: Array) -> Array:
-    return np.array([np.fmin.reduce(X), np.fmax.reduce(X)])
 
 
 def _ends(survey: Survey, X: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, ranges_of
 from zmixfw.compute.rows import Batch, Rows
 from zmixfw.survey.rules import examine
 from zmixfw.survey.summary import Survey
@@ -105,7 +105,7 @@ class Sketch:
         if len(base.keys) < SAMPLE_ROWS or not np.isfinite([self.low, self.high]).all():
             return self
         inner = core(base.X, base.weights)
-        inner = np.where(inner[0] < inner[1], inner, [np.fmin.reduce(base.X), np.fmax.reduce(base.X)])
+        inner = np.where(inner[0] < inner[1], inner, ranges_of(base.X))
         bounds = inner.mean(axis=0) + NEAREST_TROUGH * np.diff(inner, axis=0) * [[-1], [1]]
         if not len(self.heavy) and not _is_remote(np.array([self.low, self.high]), bounds).any():
             return self

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, ranges_of
 from zmixfw.survey.summary import Survey
 
 CORE_TAIL = 0.15  # a Gaussian's core then reaches about one deviation from its middle
@@ -44,7 +44,7 @@ def find_fences(survey: Survey, X: Array, numeric: Array, steps: Array) -> dict[
     half = np.where(numeric & (half > 0), half, np.inf)
     # The sample may lack the wildest cell, but the range has it. It joins as two rows of no weight.
     extremes = np.array([survey.low, survey.high])
-    extremes[extremes == [np.fmin.reduce(survey.X), np.fmax.reduce(survey.X)]] = np.nan
+    extremes[extremes == ranges_of(survey.X)] = np.nan
     scaled, weights = (
         np.nan_to_num((np.vstack([X, extremes]) - middle) / half),
         np.append(survey.weights, [1e-9] * 2),

@@ -33,15 +33,15 @@ QUICK_STEPS = 2  # from k-means, these classify as well as a converged fit, at a
 
 
 class Stage(NamedTuple):
-    """Some more training, after the first few steps."""
+    """More training, after the first few steps. One that `refines` trains only a copy that classifies."""
 
     trainer: Trainer
     steps: int
+    refines: bool = False
 
     def after(self, fitted: Fitted, options: Options, survey: Survey) -> Fitted:
         trained = train_on(options.replace(trainer=self.trainer, max_iter=self.steps), fitted, survey)
-        is_refining = isinstance(self.trainer, Discriminative)
-        return attrs.evolve(fitted, refined=trained.model) if is_refining else trained
+        return attrs.evolve(fitted, refined=trained.model) if self.refines else trained
 
 
 @attrs.frozen(eq=False)
@@ -146,7 +146,7 @@ def refined(options: Options, survey: Survey) -> list[Candidate]:
     return [
         attrs.evolve(
             quick(options, survey, kernel=kernel, constraint=Separate(), n_kernels=size),
-            stages=(Stage(Discriminative(stiffness=stiffness * rows, trainer=None), steps),),
+            stages=(Stage(Discriminative(stiffness=stiffness * rows, trainer=None), steps, refines=True),),
         )
         for size, stiffness, steps in plans
     ]

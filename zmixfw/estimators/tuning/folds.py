@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, ranges_of
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Partition, Source
 from zmixfw.part import check_number
@@ -84,7 +84,7 @@ def tuning_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: 
 def sample_rows(survey: Survey, seed: int) -> TuningRows:
     """Folds of the survey's sample. Copies of a row stay together, and order and partitions do not matter."""
     plain = blanked(survey.X, survey.findings)  # a sentinel's value must not decide a row's fold
-    order = neutral_order(plain, survey.labels, np.fmin.reduce(plain), np.fmax.reduce(plain))
+    order = neutral_order(plain, survey.labels, *ranges_of(plain))
     dealt = _dealt(None, survey.labels[order], None, np.random.default_rng(seed))
     pairs = [(np.sort(order[train]), np.sort(order[test])) for train, test in dealt]
     wanted = min(-(-ENOUGH_HELD_OUT // len(pairs[0][1])), max(MAX_FOLD_CELLS // survey.X.size, 1))

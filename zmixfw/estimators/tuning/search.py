@@ -234,7 +234,9 @@ def _trained_longer(folds: Folds, trial: Trial, effort: Effort, place: int) -> l
     best = trial.brier
     for stiffness in STIFFNESSES if place < effort.refined and cost < effort.budget else ():
         trials.append(
-            folds.prolonged(trial, Stage(Discriminative(stiffness=stiffness, trainer=None), REFINING_STEPS))
+            folds.prolonged(
+                trial, Stage(Discriminative(stiffness=stiffness, trainer=None), REFINING_STEPS, refines=True)
+            )
         )
         if trials[-1].brier > best * (WORTHWHILE if stiffness < STIFFNESSES[0] else 1):
             break
