@@ -157,15 +157,13 @@ def test_seeds_agree_and_more_starts_end_no_lower():
 
 
 def test_the_real_crabs():
-    table = public("clusters/crabs.csv")
-    y = table.pop("class")
+    table = public("MASS/crabs").drop(columns="index")
+    y = table.pop("sp") + table.pop("sex")
     assert min(adjusted_rand_score(y, Mixture(4, random_state=s).fit_predict(table)) for s in range(5)) > 0.79
 
 
 def slides(seed):
     """Seven pathologists' ratings, coded 1 and 2, drawn from Agresti's three latent classes of slides."""
-    if seed is None:
-        return public("carcinoma.csv").iloc[:, -7:]
     chances = [[6, 14, 0, 0, 6, 0, 0], [51, 100, 0, 6, 75, 0, 63], [100, 98, 86, 59, 100, 48, 100]]
     rows = np.repeat(chances, [132, 63, 159], axis=0)
     return pd.DataFrame(
@@ -173,7 +171,7 @@ def slides(seed):
     )
 
 
-@pytest.mark.parametrize("seed", [0, 1, None], ids=["drawn", "drawn again", "real"])
+@pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("options", [[], ["--kernel", "categorical"]])
 def test_three_latent_classes_of_slides(seed, options, tmp_path):
     slides(seed).to_csv(tmp_path / "slides.csv", index=False)
@@ -184,8 +182,11 @@ def test_three_latent_classes_of_slides(seed, options, tmp_path):
 
 
 def test_polcas_log_likelihood():
-    fitted = Mixture("auto", kernel=Categorical(prior_strength=0), random_state=0).fit(slides(None))
-    assert (fitted.n_kernels_, round(fitted.score_samples(slides(None)).sum(), 1)) == (3, -293.7)
+    # Stouffer and Toby's 216 people answer four dilemmas. poLCA finds two classes, at -504.4677.
+    counts = [42, 23, 6, 25, 6, 24, 7, 38, 1, 4, 1, 6, 2, 9, 2, 20]
+    X = np.repeat(list(np.ndindex(2, 2, 2, 2)), counts, axis=0)
+    fitted = Mixture("auto", kernel=Categorical(prior_strength=0), criterion="bic", random_state=0).fit(X)
+    assert (fitted.n_kernels_, round(fitted.score_samples(X).sum(), 2)) == (2, -504.47)
 
 
 @pytest.mark.parametrize("n_numeric", [0, 1, 2])

@@ -106,10 +106,10 @@ def test_draws_hold_only_what_the_columns_can(kernel, n_sparse, tmp_path):
     assert (np.delete(fitted.impute(with_gaps(X, 0.4)), 4, axis=1) >= 0).all()
 
 
-@pytest.mark.parametrize("name", ["pima", "spambase"])
-def test_draws_for_public_tables(name):
-    X = public(f"{name}.csv")
-    y = X.pop("class")
+@pytest.mark.parametrize(("name", "label"), [("MASS/Pima.te", "type"), ("DAAG/spam7", "yesno")])
+def test_draws_for_public_tables(name, label):
+    X = public(name)
+    y = X.pop(label)
     for fitted in (MixtureClassifier(random_state=0).fit(X, y), Mixture(3, random_state=0).fit(X)):
         assert_respects(fitted.sample(5000)[0].to_numpy(), X.to_numpy(float))
 

@@ -122,7 +122,7 @@ def test_mclusts_breast_cancer_errors(form, errors):
 
 
 def test_mclusts_old_faithful_fit():
-    X = public("faithful.csv").to_numpy()
+    X = public("datasets/faithful").to_numpy()
     fitted = Mixture(3, kernel=without_prior("tied"), random_state=0).fit(X)
     assert -1126.326 <= fitted.score(X) * len(X) <= -1126.3
     assert fitted.n_parameters_ == 11

@@ -8,7 +8,6 @@ from zmixfw.survey.summary import Survey
 
 SKEWED = 1.0
 CHANCE_PAIRS = 8
-FEW_PATTERNS = 30  # fewer distinct rows are kinds of row, and not copies of a sample
 
 
 def two_valued(survey: Survey) -> Array:
@@ -44,12 +43,3 @@ def skewed_ranges(survey: Survey) -> dict[int, tuple[float, float]]:
 def _skew(cells: Array, weights: Array) -> float:
     centred, shares = cells - np.average(cells, weights=weights), weights / weights.sum()
     return float(shares @ centred**3 / (shares @ centred**2) ** 1.5)
-
-
-def usual_copies(survey: Survey) -> float:
-    """The weight of a typical distinct row, if chance would not repeat such rows. Otherwise 1."""
-    if (usual := float(np.median(survey.weights))) < 1.999 or len(survey.X) < FEW_PATTERNS:
-        return 1.0
-    tallies = (np.unique(cells, return_inverse=True, return_counts=True)[1:] for cells in survey.X.T)
-    log_chances = sum(np.log(counts[places] / len(places)) for places, counts in tallies)
-    return usual if np.median(log_chances) + np.log(len(survey.X)) < -5 else 1.0

@@ -1,7 +1,7 @@
 """What is known about a data set before training: totals, ranges and a sample for starts and priors."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import attrs
@@ -11,8 +11,11 @@ from zmixfw.arrays import Array
 from zmixfw.compute.rows import Batch, MemoryRows, Rows, cut
 from zmixfw.survey.findings import Finding
 
+FEW_PATTERNS = 30  # fewer distinct rows are kinds of row, and not copies of a sample
+LOG_COINCIDENCE = -5.0  # a row that chance would repeat more seldom than this is a copy
 
-@attrs.frozen(eq=False)
+
+@attrs.frozen(eq=False, slots=False)
 class Survey:
     """A summary of the training rows, from which a kernel family sets its prior and its starts.
 
@@ -51,6 +54,28 @@ class Survey:
         steps = np.zeros(len(self.names))
         steps[list(self.findings)] = [finding.step for finding in self.findings.values()]
         return steps
+
+    @cached_property
+    def counts(self) -> Array:
+        """(s,), the independent observations that each distinct row stands for.
+
+        Rows of a few codes repeat by chance, and each repeat is evidence. Copies of a measured row are none.
+        """
+        n_distinct = len(self.X)
+        if self.weights.sum() < n_distinct + 0.5:
+            return np.ones(n_distinct)
+        log_expected = np.full(n_distinct, np.log(n_distinct))
+        for cells in self.X.T:
+            _, places, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+            log_expected += np.log(sizes[places] / n_distinct)
+        is_by_chance = (log_expected > LOG_COINCIDENCE) | (n_distinct < FEW_PATTERNS)
+        return np.where(is_by_chance, np.floor(self.weights + 1e-6).clip(1), 1)
+
+    @property
+    def copies(self) -> float:
+        """How often a typical observation was copied."""
+        usual = float(np.median(self.weights / self.counts))
+        return usual if usual > 1.999 else 1.0
 
     @property
     def runs(self) -> list[slice]:

@@ -24,7 +24,6 @@ from zmixfw.estimators.training import Options, train
 from zmixfw.kernels import Kernel
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey
-from zmixfw.survey.patterns import usual_copies
 
 CLUSTER_ROWS = 3  # no count is tried that leaves fewer to a cluster on average
 
@@ -38,7 +37,7 @@ class Wanted(NamedTuple):
 
 
 def train_best(wanted: Wanted, options: Options, schema: Schema, survey: Survey) -> Fitted:
-    named, copies = list(map(Family.of, wanted.families)) or default_families(survey), usual_copies(survey)
+    named, copies = list(map(Family.of, wanted.families)) or default_families(survey), survey.copies
     families, criterion = [own.kernel for own in named], CRITERIA[wanted.criterion]
     # Copies of a row are no evidence for more clusters.
     distinct = attrs.evolve(survey, weights=survey.weights / copies, totals=survey.totals / copies)

@@ -101,14 +101,12 @@ def quick(options: Options, survey: Survey, **changes: Any) -> Candidate:
     )
 
 
-def repeats(survey: Survey) -> float:
-    """The weight of a typical distinct row. Shrinkage grows with it, or copies would count as evidence."""
-    return max(float(np.median(survey.weights)), 1.0) if (survey.n_levels == 0).sum() > 1 else 1.0
-
-
 def default_parts(survey: Survey, thorough: bool) -> list[tuple[Kernel, Constraint]]:
-    """Pairs of a family and a scheme, the most generally useful first. Shrinkage grows with the columns."""
-    d, rows = n_numeric(survey), repeats(survey)
+    """Pairs of a family and a scheme, the most generally useful first.
+
+    Shrinkage grows with the columns, and with copies of rows, which would otherwise count as evidence.
+    """
+    d, rows = n_numeric(survey), survey.copies
 
     def shrunk(family: type[ScaledKernel], strength: float, sphericity: float, **options: Any) -> Kernel:
         return family(prior_strength=rows * strength, prior_sphericity=sphericity, **options)
@@ -139,7 +137,7 @@ def default_parts(survey: Survey, thorough: bool) -> list[tuple[Kernel, Constrai
 
 def refined(options: Options, survey: Survey) -> list[Candidate]:
     """Logistic regression, as a mixture. For text columns, also a growing one, to find interactions."""
-    d, rows = n_numeric(survey), repeats(survey)
+    d, rows = n_numeric(survey), survey.copies
     family = DiagonalGaussian if d > MAX_FULL_FEATURES else TiedGaussian
     kernel = _beside_text(family(prior_strength=rows * (1 + d / 8), smallest_size=1), survey, 4)
     plans = [(len(survey.totals) - 1, 3, 20), *[(None, 0.05, 30)] * int((survey.n_levels > 0).sum() > 1)]

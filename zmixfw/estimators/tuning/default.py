@@ -11,7 +11,7 @@ from zmixfw.estimators import calibration
 from zmixfw.estimators.fitted import Choice, Fitted
 from zmixfw.estimators.setup import MAX_KERNELS
 from zmixfw.estimators.training import Options, count_parameters, silence, train
-from zmixfw.estimators.tuning.candidates import Candidate, default_parts, n_numeric, quick, refined, repeats
+from zmixfw.estimators.tuning.candidates import Candidate, default_parts, n_numeric, quick, refined
 from zmixfw.estimators.tuning.folds import sample_rows
 from zmixfw.estimators.tuning.search import Effort, Folds, refit, search
 from zmixfw.kernels import ScaledKernel
@@ -40,9 +40,8 @@ def train_chosen(left: Open, options: Options, schema: Schema, survey: Survey) -
             f"There are {n_classes:,} classes, and at most {MAX_KERNELS:,} get a kernel each. "
             "Check that y holds classes, or let them share a smaller n_kernels."
         )
-    if np.count_nonzero(survey.totals[:-1]) < 2 or (survey.labels >= 0).sum() < max(
-        MIN_ROWS, 1.5 * n_classes
-    ):
+    n_labelled = survey.counts @ (survey.labels >= 0)
+    if np.count_nonzero(survey.totals[:-1]) < 2 or n_labelled < max(MIN_ROWS, 1.5 * n_classes):
         return train(options.replace(n_kernels=n_classes), schema, survey)
     folds = Folds.of(schema, survey, sample_rows(survey, options.seed))
     candidates = _candidates(left, options.replace(journal=None, report=silence, class_prior=None), survey)[
@@ -53,7 +52,7 @@ def train_chosen(left: Open, options: Options, schema: Schema, survey: Survey) -
     for trial in search(folds, candidates, effort, options.seed):
         trials.append(trial)
         options.report()
-    one_row = 1 / len(folds.weights)
+    one_row = 1 / folds.n_held_out
     best = min(
         trials,
         key=lambda own: own.brier * HANDICAP + one_row if own.candidate.scale == "ranks" else own.brier,
@@ -108,7 +107,7 @@ def _candidates(left: Open, options: Options, survey: Survey) -> list[Candidate]
     if left.kernel:
         pairs = default_parts(survey, thorough=False)
     elif isinstance(kernel, ScaledKernel) and kernel.prior_strength is None:
-        d, rows = n_numeric(survey), repeats(survey)
+        d, rows = n_numeric(survey), survey.copies
         loose, pooled = (
             kernel.replace(prior_strength=rows * own)
             for own in ((1 + d / 8, 8 + 2 * d) if kernel.has_matrix else (1, 8))

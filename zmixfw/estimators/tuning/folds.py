@@ -40,8 +40,12 @@ class TuningRows(NamedTuple):
 def tuning_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: Any, seed: int) -> TuningRows:
     """Splitters and `groups` see all the user's rows, in order. Only then are large folds thinned."""
     rng, is_count = np.random.default_rng(seed), cv is None or isinstance(cv, Integral)
-    is_sampled = is_count and groups is None and schema.weighed.n_rows > MAX_TUNING_ROWS
-    labels, weights = (whole.labels, whole.weights) if is_sampled else _labels_and_weights(source, schema)
+    has_repeats = whole.counts.sum() > 1.5 * schema.weighed.n_rows  # weights that count rows of codes
+    if is_count and groups is None and (schema.weighed.n_rows > MAX_TUNING_ROWS or has_repeats):
+        folds = _folds_of_sample(whole, cv, rng)
+        _check_size(folds, len(schema.classes))
+        return TuningRows(whole.X, whole.labels, folds)
+    labels, weights = _labels_and_weights(source, schema)
     if groups is not None and (groups := np.asarray(groups)).shape != labels.shape:
         raise ValueError(
             f"X has {len(labels)} rows, so groups must have shape {labels.shape}; got {groups.shape}."
@@ -62,37 +66,50 @@ def tuning_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: 
                 MAX_TUNING_ROWS,
                 MAX_TUNING_ROWS // min(n_folds, 20) if len(labels) > MAX_TUNING_ROWS else len(test),
             )
-            folds.append(
-                [
-                    _thinned(own, size, labels, weights, turns)
-                    for own, size in zip((train, test), sizes, strict=True)
-                ]
-            )
+            training = _thinned(train, sizes[0], labels, weights, turns)
+            folds.append((training, _thinned(test, sizes[1], labels, weights, turns)))
     if not folds:
         raise ValueError("No fold of cv has labelled rows both to train on and to test.")
-    if (n_tested := sum(len(test.rows) for _, test in folds)) * len(schema.classes) > MAX_CHANCES:
-        raise ValueError(
-            f"There are {len(schema.classes):,} classes and {n_tested:,} held-out rows. Tuning takes "
-            f"at most {MAX_CHANCES:,} pairs. Use MixtureClassifier with a given n_kernels."
-        )
+    _check_size(folds, len(schema.classes))
     used = np.unique(np.concatenate([part.rows for fold in folds for part in fold]))
-    X = whole.X[used] if is_sampled else source.pick(used, lambda part: schema.columns.encode(part.X))
+    X = source.pick(used, lambda part: schema.columns.encode(part.X))
     placed = [[part._replace(rows=used.searchsorted(part.rows)) for part in fold] for fold in folds]
     return TuningRows(X, labels[used], [(train, test) for train, test in placed])
 
 
+def _check_size(folds: list[tuple[Part, Part]], n_classes: int) -> None:
+    if (n_tested := sum(len(test.rows) for _, test in folds)) * n_classes > MAX_CHANCES:
+        raise ValueError(
+            f"There are {n_classes:,} classes and {n_tested:,} held-out rows. Tuning takes "
+            f"at most {MAX_CHANCES:,} pairs. Use MixtureClassifier with a given n_kernels."
+        )
+
+
 def sample_rows(survey: Survey, seed: int) -> TuningRows:
-    """Folds of the survey's sample. Copies of a row stay together, and order and partitions do not matter."""
+    """As many folds of the survey's sample as it takes to hold enough rows out."""
+    folds = _folds_of_sample(survey, None, np.random.default_rng(seed))
+    wanted = min(-(-ENOUGH_HELD_OUT // len(folds[0][1].rows)), max(MAX_FOLD_CELLS // survey.X.size, 1))
+    return TuningRows(survey.X, survey.labels, folds[:wanted])
+
+
+def _folds_of_sample(survey: Survey, cv: Any, rng: np.random.Generator) -> list[tuple[Part, Part]]:
+    """Copies of a row stay together, but rows that repeat by chance fall in any fold."""
     plain = blanked(survey.X, survey.findings)  # a sentinel's value must not decide a row's fold
     order = neutral_order(plain, survey.labels, *ranges_of(plain))
-    dealt = _dealt(None, survey.labels[order], None, np.random.default_rng(seed))
-    pairs = [(np.sort(order[train]), np.sort(order[test])) for train, test in dealt]
-    wanted = min(-(-ENOUGH_HELD_OUT // len(pairs[0][1])), max(MAX_FOLD_CELLS // survey.X.size, 1))
-    folds = [
-        (Part(train, survey.weights[train]), Part(test, survey.weights[test]))
-        for train, test in pairs[:wanted]
-    ]
-    return TuningRows(survey.X, survey.labels, folds)
+    labels, counts = survey.labels[order], survey.counts[order].astype(int)
+    pairs = list(_dealt(cv, labels, None, rng))
+    tested = np.zeros((len(order), len(pairs)))
+    for fold, (_, test) in enumerate(pairs):
+        tested[order[test], fold] = 1
+    repeated = (counts > 1) & (labels >= 0)
+    dealt = rng.multinomial(counts[repeated], np.full(len(pairs), 1 / len(pairs)))
+    tested[order[repeated]] = dealt / counts[repeated, None]
+
+    def part(shares: Array) -> Part:
+        rows = np.flatnonzero(shares)
+        return Part(rows, survey.weights[rows] * shares[rows])
+
+    return [(part(1 - shares), part(shares)) for shares in tested.T if shares.any()]
 
 
 def _labels_and_weights(source: Source, schema: Schema) -> tuple[Array, Array]:

@@ -72,6 +72,7 @@ class Folds:
     weights: Array
     shares: Array
     n_distinct: int
+    n_held_out: float
 
     @classmethod
     def of(cls, schema: Schema, whole: Survey, tuning: TuningRows) -> "Folds":
@@ -93,6 +94,7 @@ class Folds:
             weights / weights.sum(),
             whole.totals[:-1] / whole.totals[:-1].sum(),
             int((whole.labels >= 0).sum()),
+            max(weights.sum() / whole.copies, len(weights)),
         )
 
     def error(self, chances: Array) -> float:
@@ -140,7 +142,7 @@ class Folds:
                 calibration.humbled(chances, self.shares, n_rows), self.truth, self.weights
             )
 
-        errors = self.error(calibration.tempered(evidence, 1, self.shares)) * len(self.weights)
+        errors = self.error(calibration.tempered(evidence, 1, self.shares)) * self.n_held_out
         return max(calibration.best_temperature(evidence, self.shares, loss), float(errors < FEW_ERRORS))
 
     def table(self, trials: list[Trial]) -> dict[str, list[object]]:
