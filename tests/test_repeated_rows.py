@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 from tests.helpers import groups, public
-from zmixfw import MixtureClassifier, MixtureClassifierCV
+from zmixfw import Mixture, MixtureClassifier, MixtureClassifierCV
 
 CLASSIFIERS = pytest.mark.parametrize("classifier", [MixtureClassifier, MixtureClassifierCV])
 
@@ -46,3 +47,14 @@ def test_copies_of_noise_are_not_learned():
     X, y = groups(np.zeros((2, 5)), 600)
     fitted = MixtureClassifier(random_state=0).fit(X[::10].repeat(30, axis=0), y[::10].repeat(30))
     assert abs(fitted.predict_proba(X) - 0.5).mean() < 0.1
+
+
+@pytest.mark.parametrize("count", [2, "auto"])
+@pytest.mark.parametrize("share", [0.1, 0.3])
+@pytest.mark.parametrize(("seed", "n_rows"), list(enumerate([1000, 1000, 1000, 5000, 20_000])))
+def test_a_cluster_of_few_values_has_not_collapsed(seed, n_rows, share, count):
+    rng = np.random.default_rng(seed)
+    y = rng.random(n_rows) < share
+    X = np.where(y, rng.poisson(rng.gamma(20, 4.5, n_rows)), rng.poisson(0.15, n_rows))[:, None]
+    found = Mixture(count, random_state=seed).fit_predict(X)
+    assert adjusted_rand_score(y, found) > 0.9

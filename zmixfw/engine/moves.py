@@ -170,7 +170,7 @@ def _gains(problem: Problem, wholes: Array, origins: Arrays, cuts: list[Array]) 
                 joint = evaluator(survey.X[block], own)[0] + log(sizes[own, None] / sizes[j])
                 gains[:, j] += (np.logaddexp(joint[1::2], joint[2::2]) - joint[0]) @ weights[block]
         gains += priors[1::2] + priors[2::2] - priors[0]
-    unsound = problem.kernel.collapsed(params, (parts > survey.weights[:, None] / 2).sum(axis=0)).reshape(
+    unsound = problem.kernel.collapsed(params, survey.counts @ (parts > survey.weights[:, None] / 2)).reshape(
         -1, m
     )
     is_cut = (sizes.reshape(-1, m) > 0) & ~unsound

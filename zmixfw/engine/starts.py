@@ -196,7 +196,7 @@ def _standing(trial: Problem, state: State, embedded: Array) -> tuple[bool, floa
     """Whether a start has no collapsed kernel, and its merit. Larger is better."""
     survey, model = trial.survey, trial.model(state.point)
     chances = model.kernel_posterior(survey.X, survey.labels)
-    rows = chances.sum(axis=0)
+    rows = survey.counts @ chances
     is_sound = not (trial.kernel.collapsed(model.params, rows) & (rows > 0.5)).any()
     if len(trial.classes) == 1:
         members = chances.T * survey.weights / survey.weights.sum()

@@ -172,7 +172,7 @@ class Kernel(Part):
         return np.zeros(len(survey.names), dtype=bool)
 
     def collapsed(self, params: Arrays, rows: Array) -> Array:
-        """(M,): which kernels owe their likelihood to having shrunk onto a few of their distinct `rows` (M,).
+        """(M,): which kernels owe their likelihood to having shrunk onto a few independent `rows` (M,).
 
         A start with such a kernel loses to any start without one.
         """

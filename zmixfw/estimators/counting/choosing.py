@@ -156,7 +156,7 @@ def _measured(
 ) -> Cell:
     likelihood, doubt, *members = survey.rows.reduce(partial(_sums, model), add) / copies
     figures = Figures(float(likelihood), size, float(doubt), float(survey.totals.sum() / copies))
-    is_sound = are_sound(model.kernel, model.params, np.array(members), cell.shares.sum(axis=1))
+    is_sound = are_sound(model.kernel, model.params, np.array(members), cell.shares @ survey.counts)
     return cell._replace(figures=figures, score=criterion(figures), is_sound=is_sound)
 
 

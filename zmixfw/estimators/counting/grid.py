@@ -192,7 +192,7 @@ class Grid:
         size += 0 if "weights" in problem.frozen else problem.constraint.n_parameters(point.weights)
         figures = Figures(float(likelihood), int(size), float(doubt), float(survey.weights.sum()))
         members = np.bincount(shares.argmax(axis=0), minlength=len(shares))
-        is_sound = are_sound(kernel, point.params, members, shares.sum(axis=1))
+        is_sound = are_sound(kernel, point.params, members, shares @ survey.counts)
         return Cell(family, point, shares, figures, self.criterion(figures), is_sound)
 
 
