@@ -62,10 +62,10 @@ def test_clustering_with_parts_and_their_options(cli):
     assert rows(cli("predict m pets.csv").out)[0] == ["cluster"]
 
 
-def test_the_report_names_a_sentinel(cli):
+def test_the_report_names_a_point_mass(cli):
     TABLE.assign(y=TABLE["y"].mask(TABLE.index % 25 == 0, -9999), kind=LABELS).to_csv("old.csv", index=False)
-    assert "In y: the sentinel -9999 in 4% of cells" in cli("fit old.csv --label kind --out m").err
-    assert "sentinel -9999" in cli("show m").out
+    assert "In y: a point mass at -9999 in 4% of cells" in cli("fit old.csv --label kind --out m").err
+    assert "point mass at -9999" in cli("show m").out
 
 
 def test_tuning(cli, tmp_path):
@@ -173,3 +173,11 @@ def test_help_has_examples_and_imports_no_numerics():
     )
     assert "zmixfw fit birds.csv" in done.stdout
     assert "numpy" not in done.stderr
+
+
+def test_codes_and_preprocessing_are_the_users_to_name(cli):
+    TABLE.assign(y=TABLE["y"].mask(TABLE.index % 25 == 0, -9999), kind=LABELS).to_csv("old.csv", index=False)
+    assert "give --missing" in cli("fit old.csv --label kind --kernels 3 --out m").err
+    for option in ("--missing-values -9999", "--set missing_values=-9999", "--no-preprocess"):
+        assert "point mass" not in cli(f"fit old.csv --label kind --kernels 3 --out m {option}").err
+        assert (load("m").model_.params["means"].min() < -100) == (option == "--no-preprocess")

@@ -11,12 +11,12 @@ from zmixfw import Mixture, MixtureClassifier, MixtureModel, load, register, sav
 from zmixfw.domains import Positive, Real
 from zmixfw.engine import Objective
 from zmixfw.kernels import (
+    Contaminated,
     DiagonalGaussian,
     Evaluator,
     FactorAnalyser,
     FullGaussian,
     Product,
-    Screened,
     StudentT,
     Support,
 )
@@ -39,7 +39,7 @@ class Eager:
 
 @pytest.mark.parametrize("base", [DiagonalGaussian, FullGaussian, StudentT, FactorAnalyser, Product])
 @pytest.mark.parametrize(
-    "wrap", [lambda own: own, lambda own: Product(rest=own), lambda own: Screened(family=own)]
+    "wrap", [lambda own: own, lambda own: Product(rest=own), lambda own: Contaminated(rest=own)]
 )
 @pytest.mark.parametrize("order", ["mixin", "mixin under another shortcut", "sibling"])
 def test_an_override_of_the_density_is_used(base, wrap, order):

@@ -27,8 +27,6 @@ from zmixfw.kernels import (
     Categorical,
     DiagonalGaussian,
     FullGaussian,
-    Product,
-    Screened,
     StudentT,
     TiedGaussian,
     Transformed,
@@ -209,9 +207,8 @@ def test_slopes_match_finite_differences(kernel):
     table, y = mixed_table()
     table["y"] = table["y"].mask(table.index % 4 == 0, 0)
     fitted = MixtureClassifier(3, kernel=kernel, n_init=1, max_iter=1, tol=0, random_state=0).fit(table, y)
-    family, params, X = fitted.model_.kernel, fitted.model_.params, fitted.columns_.encode(table)
-    assert isinstance(family, Screened)
-    assert isinstance(family.family, Product)
+    family, params, X = fitted.fitted_.kernel, fitted.model_.params, fitted.columns_.encode(table)
+    X = fitted.model_.encoding.encode(X)
     resp = rng_of(0).random((300, 3))
     slopes = family.slopes(params, family.statistics(params, X, resp))
     assert sorted(slopes) == ["means", "probabilities", "spikes"]

@@ -11,8 +11,7 @@ from sklearn.model_selection import train_test_split
 
 from tests.helpers import FAMILIES, assert_never_falls, assert_same_model, covariances, groups, with_gaps
 from zmixfw import Mixture, MixtureClassifier, MixtureClassifierCV, MixtureModel, load, save
-from zmixfw.kernels import DiagonalGaussian, FactorAnalyser, FullGaussian, Product, Screened, StudentT
-from zmixfw.survey.findings import blanked
+from zmixfw.kernels import Contaminated, DiagonalGaussian, FactorAnalyser, FullGaussian, Product, StudentT
 from zmixfw.testing import checks
 
 rng_of = np.random.default_rng
@@ -67,17 +66,17 @@ def test_one_wild_row(kernel, constraint, row):
         (load_breast_cancer, -9999, 0.02),
     ],
 )
-def test_sentinels_are_as_good_as_missing_cells(loader, sentinel, share):
+def test_sentinels_do_little_harm(loader, sentinel, share):
     train, test, y, y_test = train_test_split(*loader(return_X_y=True), random_state=0)
     holed = with_gaps(train, share)
     expected = MixtureClassifier(random_state=0).fit(holed, y)
     found = MixtureClassifier(random_state=0).fit(np.nan_to_num(holed, nan=sentinel), y)
     assert found.score(test, y_test) > max(expected.score(test, y_test) - 0.03, 0.9)
-    assert {value for own in found.findings_.values() for value in own.sentinels} == {sentinel}
-    test = with_gaps(test, 0.1, seed=1)
-    np.testing.assert_allclose(
-        found.predict_proba(np.nan_to_num(test, nan=-99_999)), found.predict_proba(test), atol=1e-9
-    )
+    assert {value for own in found.findings_.values() for value in own.spikes if abs(value) > 90} == {
+        sentinel
+    }
+    test = with_gaps(test, share, seed=1)
+    assert found.score(np.nan_to_num(test, nan=sentinel), y_test) > expected.score(test, y_test) - 0.05
 
 
 def test_a_sentinel_that_tells_the_class_is_used():
@@ -90,7 +89,7 @@ def test_the_tuned_classifier_takes_sentinels():
     holed = np.nan_to_num(with_gaps(IRIS, 0.1), nan=-9999)
     fitted = MixtureClassifierCV(random_state=0).fit(holed, SPECIES)
     assert fitted.score(IRIS, SPECIES) > 0.95
-    assert "sentinel -9999" in str(fitted.findings_[0])
+    assert "point mass at -9999" in str(fitted.findings_[0])
 
 
 @pytest.mark.parametrize("kernel", [name for name in FAMILIES if name != "tied"])
@@ -148,12 +147,12 @@ def test_clusters_do_not_follow_the_year(seed):
 
 
 @pytest.mark.parametrize("kernel", [*FAMILIES[:5], FactorAnalyser(n_factors=1)], ids=str)
-def test_rounding_averages_the_log_density_over_a_cell(kernel):
+def test_training_averages_the_log_density_over_a_cell(kernel):
     X = with_gaps(groups([[0, 0, 0]], 300)[0] @ np.triu(np.ones((3, 3))), 0.2).round()
     fitted = Mixture(kernel=StudentT(dof=1e6) if kernel == "student-t" else kernel, tol=1e-3).fit(X)
     params = fitted.model_.params
     spread = (params["scales"] if "scales" in params else covariances(params))[0]
-    for row, found in zip(X[:20], fitted.score_samples(X[:20]), strict=True):
+    for row, found in zip(X[:20], fitted.fitted_.kernel.log_density(params, X[:20])[:, 0], strict=True):
         seen = ~np.isnan(row)
         own = spread[np.ix_(seen, seen)]
         blur = (1 / params["noise"][0, seen]).sum() if "noise" in params else np.linalg.inv(own).trace()
@@ -307,9 +306,7 @@ def test_a_model_says_what_it_found():
     found = MixtureClassifier(3, n_init=1).fit(pd.DataFrame(X, columns=list("abcd")), y).findings_
     assert (found["a"].step, found["d"].step, list(found["b"].spikes)) == (1, 1, [0])
     assert found["a"].fences[0] == -np.inf < np.sort(X[X[:, 0] < 1e6, 0])[-1] < found["a"].fences[1] < 1e6
-    assert found["c"].sentinels == {
-        -9999: pytest.approx((X[:, 2] == -9999).sum() / np.isfinite(X[:, 2]).sum())
-    }
+    assert found["c"].spikes == {-9999: pytest.approx((X[:, 2] == -9999).sum() / np.isfinite(X[:, 2]).sum())}
     assert not MixtureClassifier(3, kernel=FullGaussian(prior_strength=0), n_init=1).fit(X, y).findings_
 
 
@@ -390,7 +387,7 @@ def untidy_cluster(rng, n_rows):
             DiagonalGaussian(),
             StudentT(),
             FactorAnalyser(n_factors=1),
-            Screened(family="tied"),
+            Contaminated(rest="tied"),
         )
         for check in checks(family, data=untidy_cluster, max_examples=3)
     ],
@@ -405,6 +402,6 @@ def test_the_kit_on_untidy_columns(check):
 def test_the_tail_of_a_skewed_column_is_not_wild(sigma, n_rows):
     X = rng_of(sigma).lognormal(0, sigma, (n_rows, 20))
     found = Mixture(kernel="diagonal").fit(X).findings_
-    assert np.isnan(blanked(X, found)).sum() <= 6  # of at least 20,000 cells
+    assert sum(finding.wild for finding in found.values()) * n_rows <= 6  # of at least 20,000 cells
     X[7, 0] = 1e4 * X.max()
-    assert Mixture(kernel="diagonal").fit(X).findings_[0].sets_cells_aside
+    assert Mixture(kernel="diagonal").fit(X).findings_[0].wild

@@ -114,11 +114,11 @@ def test_draws_for_public_tables(name, label):
         assert_respects(fitted.sample(5000)[0].to_numpy(), X.to_numpy(float))
 
 
-@pytest.mark.parametrize("kernel", ["full", "transformed"])
-def test_draws_and_filled_cells_keep_the_mean_of_a_skewed_column(kernel):
+@pytest.mark.parametrize("options", [{"n_kernels": "auto"}, {"kernel": "transformed"}], ids=str)
+def test_draws_and_filled_cells_keep_the_mean_of_a_skewed_column(options):
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(size=4000), rng.lognormal(0, 1.2, 4000)])
-    fitted, hidden = Mixture(kernel=kernel, random_state=0).fit(X), X * [1, np.nan]
+    fitted, hidden = Mixture(**options, random_state=0).fit(X), X * [1, np.nan]
     for rows in (fitted.sample(20_000)[0], fitted.draw_missing(hidden, n_draws=1)[0], fitted.impute(hidden)):
         assert rows[:, 1].mean() == pytest.approx(X[:, 1].mean(), rel=0.1)
     assert np.median(fitted.sample(20_000)[0][:, 1]) == pytest.approx(1, rel=0.1)
@@ -178,11 +178,11 @@ def test_a_price_is_not_overwritten_and_an_identifier_is_no_outlier():
     assert np.median(fitted.typicality(table[300:])) > 0.2
 
 
-def test_a_sentinel_is_filled():
+def test_a_declared_sentinel_is_filled():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.normal(size=600), "age": rng.normal(45, 5, 600).round().astype(int)})
     table.loc[::30, "age"] = -9999
-    fitted = Mixture().fit(table)
+    fitted = Mixture(missing_values=-9999).fit(table)
     for filled in (fitted.impute(table), fitted.draw_missing(table)[0]):
         assert filled["age"].between(20, 70).all()
         assert (filled == table).drop(table.index[::30]).all(axis=None)

@@ -115,7 +115,7 @@ def declaring(shape):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda document, put: document.update(version=3), "format version 3.*newer"),
+        (lambda document, put: document.update(version=4), "format version 4.*newer"),
         (lambda document, put: document["content"].update(name="os.system"), "inconsistent"),
         (lambda document, put: put("means", npy(np.zeros((3, 3)))), "shape"),
         (
@@ -242,3 +242,49 @@ def test_version_1_files_open():
     assert single.resume(training, labels).partial_fit(training, labels).score(training, labels) == 1
     assert tuned.predict(training).tolist() == labels
     assert "ranks" in tuned.summary()
+
+
+VERSION_2 = Path(__file__).parent / "saved" / "2"
+PROBABILITIES = json.loads((VERSION_2 / "outputs.json").read_text())
+UNTIDY = pd.read_csv(VERSION_2 / "rows.csv")
+UNTIDY_ARRAY = UNTIDY.iloc[:, :6].to_numpy()
+
+
+def untidy_rows_for(fitted):
+    return UNTIDY[fitted.columns_.names] if fitted.columns_.from_frame else UNTIDY_ARRAY
+
+
+@pytest.mark.parametrize("name", PROBABILITIES)
+def test_a_version_2_file_predicts_as_it_did(name, path):
+    save(fitted := load(VERSION_2 / f"{name}.zmix"), path)
+    for own in (fitted, load(path)):
+        found = (
+            own.class_posterior(UNTIDY_ARRAY) if name == "bare" else own.predict_proba(untidy_rows_for(own))
+        )
+        np.testing.assert_allclose(found[:30], PROBABILITIES[name], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", [name for name in PROBABILITIES if name not in ("tuned", "bare")])
+def test_a_version_2_file_is_whole_and_goes_on(name):
+    fitted = load(VERSION_2 / f"{name}.zmix")
+    rows = untidy_rows_for(fitted)
+    assert np.isfinite(fitted.score_samples(rows)).all()
+    assert np.median(fitted.typicality(rows)) > 0.1
+    assert "fitted to 180 rows" in fitted.summary()
+    assert fitted.sample(5)[0].shape == (5, rows.shape[1])
+    before = fitted.predict(rows)
+    fitted.resume(rows, UNTIDY["kind"]) if name == "checkpoint" else fitted.partial_fit(rows, UNTIDY["kind"])
+    assert np.mean(fitted.predict(rows) == before) > 0.85
+    fitted.set_params(max_iter=2, tol=0).fit(rows, UNTIDY["kind"])  # its options still work
+
+
+def test_a_version_2_model_keeps_its_findings_and_overwrites_nothing():
+    imputer = load(VERSION_2 / "imputer.zmix")
+    filled, found = imputer.transform(UNTIDY_ARRAY), imputer.estimator_.findings_
+    np.testing.assert_array_equal(np.where(np.isnan(UNTIDY_ARRAY), np.nan, filled), UNTIDY_ARRAY)
+    assert (found[0].wild > 0, list(found[2].spikes), list(found[4].spikes)) == (True, [0], [-9999])
+    assert imputer.transform(np.full((1, 6), np.nan))[0, 4] == pytest.approx(40, abs=1.5)  # the mean age
+    # A wild cell and a sentinel still say nothing of the class.
+    classifier, odd = load(VERSION_2 / "full.zmix"), UNTIDY_ARRAY[[100, 40]]
+    expected = classifier.predict_proba(np.where(abs(odd) > 9000, np.nan, odd))
+    np.testing.assert_allclose(classifier.predict_proba(odd), expected, atol=1e-9)

@@ -9,7 +9,7 @@ import pytest
 
 from zmixfw import load
 from zmixfw.cli.app import run
-from zmixfw.data.columns import Columns, find_levels
+from zmixfw.data.columns import Columns, count_levels
 from zmixfw.data.frames import as_frame
 from zmixfw.tables.memory import Memory
 from zmixfw.tables.options import Layout, Roles
@@ -36,7 +36,10 @@ def fit(tmp_path):
         plain = memory.to_plain()
         assert json.loads(json.dumps(plain, allow_nan=False)) == plain
         memory = Memory.from_plain({key: plain[key] for key in ("roles", "missing")} if released else plain)
-        columns = Columns.of(frame := as_frame(features.X), find_levels(frame))
+        columns = Columns.of(
+            frame := as_frame(features.X),
+            {c: rows + rows for c, rows in count_levels(frame, None, {}).items()},
+        )
 
         def predict(content, **layout):
             table = read_table(write(content), Layout(**layout), columns.names, memory)

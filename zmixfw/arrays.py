@@ -67,3 +67,9 @@ def distinct(values: Array) -> Array:
 def ranges_of(X: Array) -> Array:
     """Each column's least and greatest cell, (2, d). NaN only where it has none."""
     return np.array([np.fmin.reduce(X), np.fmax.reduce(X)])
+
+
+def typical_spread(values: Array) -> float:
+    """About the interquartile range of sorted distinct values, if clusters and far values were closed up."""
+    gaps = np.sort(np.diff(values))
+    return float(gaps[(len(gaps) - 1) // 2] * len(values) / 2)

@@ -18,7 +18,8 @@ def zmixfw_kernels() -> dict[str, type[kernels.Kernel]]:
         "product": kernels.Product,
         "pool": kernels.Pool,
         "uniform": kernels.Uniform,
-        "screened": kernels.Screened,
+        "contaminated": kernels.Contaminated,
+        "spikes": kernels.Spikes,
         "transformed": kernels.Transformed,
         **kernels.FORMS,
     }

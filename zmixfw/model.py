@@ -90,9 +90,12 @@ class MixtureModel:
             if not domain.contains(self.params[name]):
                 raise ValueError(f"{name!r} must be finite and lie in the domain {type(domain).__name__}.")
 
+    def fields(self) -> dict[str, Any]:
+        """The arguments that would build it."""
+        return {**attrs.asdict(self, recurse=False), "params": dict(self.params)}
+
     def __reduce__(self) -> tuple[Any, ...]:
-        fields = self.kernel, dict(self.params), self.weights, self.class_prior, self.z, self.parents
-        return type(self), fields
+        return type(self), tuple(self.fields().values())
 
     def __repr__(self) -> str:
         return f"<MixtureModel: {self.n_kernels} {type(self.kernel).__name__}, {self.n_classes} classes>"
@@ -117,7 +120,7 @@ class MixtureModel:
         if len(models) == 1:
             return models[0]
         offsets = np.cumsum([0, *(model.parents.max() + 1 for model in models)])
-        return cls(
+        return MixtureModel(
             models[0].kernel,
             concatenate([model.params for model in models]),
             np.vstack([model.weights for model in models]) / len(models),
@@ -180,7 +183,7 @@ class MixtureModel:
         log_weights, log_prior = log(self.weights), log(self.class_prior)[:, None]
 
         def posterior(block: Array) -> Array:
-            densities = self._evaluator(block, slice(None))[0]
+            densities = self._evaluator(self._encoded(block), slice(None))[0]
             joint = np.array(
                 [softmax(densities[own] + log_weights[own, k, None]) for k, own in enumerate(members)]
             )
@@ -195,19 +198,17 @@ class MixtureModel:
         """A copy of X with each NaN replaced by its expectation given the rest of its row, and its label."""
 
         def fill(resp: Array, _: Array, block: Array) -> Array:
-            return np.where(np.isnan(block), self.kernel.impute(self.params, block, resp.T), block)
+            return np.where(np.isnan(block), self.expected_cells(block, resp.T), block)
 
         return self._by_block(X, labels, fill)
 
     def draw_missing(self, X: Any, labels: Array | None = None, random_state: Any = None) -> Array:
         """A copy of X with each NaN replaced by a draw given the rest of its row, and its label."""
-        rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
+        rng = generator(random_state)
 
         def fill(resp: Array, _: Array, block: Array) -> Array:
             kernels = (resp.cumsum(axis=0)[:-1] < rng.random(len(block))).sum(axis=0)
-            return np.where(
-                np.isnan(block), self.kernel.draw_missing(self.params, block, kernels, rng), block
-            )
+            return np.where(np.isnan(block), self.drawn_cells(block, kernels, rng), block)
 
         return self._by_block(X, labels, fill)
 
@@ -217,11 +218,27 @@ class MixtureModel:
         """Draw rows (n, d) independently, from class `label` if given. Also return classes and kernels."""
         if label not in (None, *range(self.n_classes)):
             raise ValueError(f"label must be a class number below {self.n_classes}; got {label!r}.")
-        rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
+        rng = generator(random_state)
         joint = self.weights * (self.class_prior if label is None else np.arange(self.n_classes) == label)
         drawn = rng.choice(joint.size, n_samples, p=joint.ravel() / joint.sum())
         kernels, classes = np.divmod(drawn, self.n_classes)
-        return self.kernel.sample(self.params, kernels, rng), classes, kernels
+        return self.draw(kernels, rng), classes, kernels
+
+    def draw(self, kernels: Array, rng: np.random.Generator) -> Array:
+        """One row from each of the kernels numbered in `kernels` (n,), as (n, d)."""
+        return self.kernel.sample(self.params, kernels, rng)
+
+    def drawn_cells(self, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
+        """(n, d): a draw of each row's missing cells, from its kernel in `kernels` (n,)."""
+        return self.kernel.draw_missing(self.params, X, kernels, rng)
+
+    def expected_cells(self, X: Array, resp: Array) -> Array:
+        """(n, d): the best guess at each missing cell, given the kernels' posteriors `resp` (n, M)."""
+        return self.kernel.impute(self.params, X, resp)
+
+    def _encoded(self, block: Array) -> Array:
+        """The rows as the kernels see them."""
+        return block
 
     @cached_property
     def _evaluator(self) -> Evaluator:
@@ -251,7 +268,7 @@ class MixtureModel:
         def evaluate(rows: slice, block: Array) -> Array:
             columns = slice(-1, None) if labels is None else labels[rows]
             resp, log_density, _ = self._evaluator.posterior(
-                Block(block, slice(None), log_mix[:, columns], assign)
+                Block(self._encoded(block), slice(None), log_mix[:, columns], assign)
             )
             # A row that no kernel can produce, or that overflows, says nothing about its kernel.
             if not math.isfinite(log_density.sum()):
@@ -261,6 +278,10 @@ class MixtureModel:
             return read(resp, log_density + log_prior[columns], block)
 
         return self._map_blocks(X, evaluate)
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    return np.random.default_rng(check_random_state(random_state).randint(2**31))
 
 
 def _constant(values: Any, dtype: type = float) -> Array:

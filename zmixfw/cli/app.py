@@ -37,7 +37,10 @@ Encoding = Annotated[
 Sheet = Annotated[str | None, Option(help="The sheet of an xlsx file.")]
 SkipRows = Annotated[int | None, Option(min=0, help="Lines to ignore at the top.")]
 Missing = Annotated[
-    list[str] | None, Option(metavar="WORD", help="Another mark of a missing cell. Repeatable.")
+    list[str] | None,
+    Option(
+        "--missing", "--missing-values", metavar="WORD", help="Another mark of a missing cell. Repeatable."
+    ),
 ]
 
 Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")]
@@ -66,6 +69,12 @@ Settings = Annotated[
 ]
 Tune = Annotated[
     bool, Option("--tune", help="Choose and average models by cross-validation. Slower, more accurate.")
+]
+Preprocess = Annotated[
+    bool | None,
+    Option(
+        "--preprocess/--no-preprocess", help="Allow for rounding, point masses and wild cells. Default: yes."
+    ),
 ]
 Seed = Annotated[int, Option(min=0, help="The random seed.")]
 
@@ -108,6 +117,7 @@ def fit(
     trainer: Trainer = None,
     settings: Settings = None,
     tune: Tune = False,
+    preprocess: Preprocess = None,
     seed: Seed = 0,
     drop: Drop = None,
     numeric: Numeric = None,
@@ -132,7 +142,7 @@ def fit(
     """
     layout = Layout(header, delimiter, decimal, encoding, sheet, skip_rows, missing or [])
     roles = Roles(label, drop or [], numeric or [], categorical or [], unlabeled)
-    recipe = Recipe(kernels, kernel, constraint, trainer, settings or [], tune, seed)
+    recipe = Recipe(kernels, kernel, constraint, trainer, settings or [], tune, seed, preprocess)
     _commands().fit(table, out, layout, roles, recipe, as_json)
 
 
@@ -189,6 +199,7 @@ def evaluate(
     trainer: Trainer = None,
     settings: Settings = None,
     tune: Tune = False,
+    preprocess: Preprocess = None,
     seed: Seed = 0,
     drop: Drop = None,
     numeric: Numeric = None,
@@ -211,7 +222,7 @@ def evaluate(
     """
     layout = Layout(header, delimiter, decimal, encoding, sheet, skip_rows, missing or [])
     roles = Roles(label, drop or [], numeric or [], categorical or [], unlabeled)
-    recipe = Recipe(kernels, kernel, constraint, trainer, settings or [], tune, seed)
+    recipe = Recipe(kernels, kernel, constraint, trainer, settings or [], tune, seed, preprocess)
     _commands().evaluate(table, layout, roles, recipe, folds, compare, as_json)
 
 

@@ -14,3 +14,4 @@ class Recipe(NamedTuple):
     settings: Sequence[str]
     tune: bool
     seed: int
+    preprocess: bool | None = None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zmixfw.survey import Finding
+from zmixfw.encoding import Finding
 from zmixfw.tables.features import Features
 from zmixfw.tables.roles import CATEGORICAL, LABEL, NUMERIC
 from zmixfw.text import aligned, printable, spreadsheet_text
@@ -49,13 +49,15 @@ def print_table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def report_findings(findings: Mapping[Any, Finding]) -> None:
-    """Say which cells were set aside, and sum up the columns that are only rounded."""
+    """Say what the model allows for, and sum up the columns whose values only repeat."""
     for name, finding in findings.items():
-        if finding.sets_cells_aside:
+        if finding.is_notable:
             note(f"  In {name}: {finding}.")
-    if rounded := [f"{name} ({own.step:.4g})" for name, own in findings.items() if not own.sets_cells_aside]:
-        more = f" and {len(rounded) - NAMES_SHOWN} more" if len(rounded) > NAMES_SHOWN else ""
-        note(f"  Rounded to steps: {', '.join(rounded[:NAMES_SHOWN])}{more}")
+    if any(finding.spikes for finding in findings.values()):
+        note("  If such a value means 'not known', give --missing VALUE.")
+    if plain := [f"{name} ({finding})" for name, finding in findings.items() if not finding.is_notable]:
+        more = f" and {len(plain) - NAMES_SHOWN} more" if len(plain) > NAMES_SHOWN else ""
+        note(f"  With repeated values: {', '.join(plain[:NAMES_SHOWN])}{more}")
 
 
 def report(features: Features) -> dict[str, Any]:

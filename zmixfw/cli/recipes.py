@@ -57,5 +57,7 @@ def make_estimator(recipe: Recipe, labelled: bool) -> Any:
         estimator = MixtureClassifierCV()
     else:
         estimator = MixtureClassifier(**chosen) if labelled else Mixture(**{"n_kernels": "auto", **chosen})
+    if recipe.preprocess is not None:
+        estimator.set_params(preprocess=recipe.preprocess)
     settings = {name: value for text in recipe.settings for name, value in _options(text).items()}
     return _configured(estimator, type(estimator).__name__, {"random_state": recipe.seed, **settings})

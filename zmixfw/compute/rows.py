@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import attrs
 import numpy as np
@@ -48,15 +48,34 @@ class Batch:
         return list(pairwise([0, *(np.flatnonzero(np.diff(self.labels)) + 1).tolist(), len(self.labels)]))
 
 
-class Rows(Protocol):
+class Rows:
     def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
         """Apply `function` to every batch, and merge the results in an order that never changes."""
+        raise NotImplementedError
 
     def joined(self) -> "Rows":
         """The same rows in larger batches, for work that has a high fixed cost in each."""
+        raise NotImplementedError
+
+    def mapped(self, function: Callable[[Batch], Batch]) -> "Rows":
+        """Other rows, made from these batch by batch: once if these are held, and otherwise in each pass."""
+        return _MappedRows(self, function)
 
 
-class MemoryRows:
+@attrs.frozen(eq=False)
+class _MappedRows(Rows):
+    rows: Rows
+    function: Callable[[Batch], Batch]
+
+    def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+        inner = self.function
+        return self.rows.reduce(lambda batch: function(inner(batch)), merge)
+
+    def joined(self) -> Rows:
+        return _MappedRows(self.rows.joined(), self.function)
+
+
+class MemoryRows(Rows):
     def __init__(self, batches: Iterable[Batch]) -> None:
         self.batches = list(batches)
 
@@ -66,9 +85,23 @@ class MemoryRows:
     def joined(self) -> Rows:
         return self._joined
 
+    def mapped(self, function: Callable[[Batch], Batch]) -> Rows:
+        return _MappedMemoryRows(self, function)
+
     @cached_property
     def _joined(self) -> Rows:
         return MemoryRows(join(self.batches))
+
+
+class _MappedMemoryRows(MemoryRows):
+    """They are made at first use, since a search may only ever read their sample."""
+
+    def __init__(self, rows: MemoryRows, function: Callable[[Batch], Batch]) -> None:
+        self.rows, self.function = rows, function
+
+    @cached_property
+    def batches(self) -> list[Batch]:  # type: ignore[override]
+        return self.rows.reduce(lambda batch: [self.function(batch)], list.__add__)
 
 
 def join(batches: Iterable[Batch]) -> Iterator[Batch]:

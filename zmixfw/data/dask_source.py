@@ -53,8 +53,7 @@ class DaskSource:
     def rows(self, encode: Encode) -> Rows:
         if not self.in_memory:
             return RereadRows(self, encode)
-        prepare = _once(lambda part: [] if part is None else list(encode(part)))
-        return _PersistedRows(list(persist(*(delayed(_call)(prepare, part) for part in self.parts))))
+        return _persisted(self.parts, lambda part: [] if part is None else list(encode(part)))
 
     def map(self, function: Callable[[Partition], Array], empty: Array) -> Any:
         apply = _once(lambda part: empty if part is None else function(part))
@@ -81,7 +80,7 @@ class DaskSource:
 
 
 @attrs.frozen(eq=False)
-class _PersistedRows:
+class _PersistedRows(Rows):
     parts: list[Any]
     regroup: Callable[[Any], Any] = iter
 
@@ -91,6 +90,14 @@ class _PersistedRows:
 
     def joined(self) -> Rows:
         return _PersistedRows(self.parts, join)
+
+    def mapped(self, function: Callable[[Batch], Batch]) -> Rows:
+        return _persisted(self.parts, lambda batches: list(map(function, batches)))
+
+
+def _persisted(parts: list[Any], function: Callable[[Any], list[Batch]]) -> Rows:
+    prepare = _once(function)
+    return _PersistedRows(list(persist(*(delayed(_call)(prepare, part) for part in parts))))
 
 
 def _tree(parts: list[Any], function: Callable[[Any], T | None], merge: Callable[[T, T], T]) -> T:

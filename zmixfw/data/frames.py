@@ -1,6 +1,6 @@
 """The cells of any data frame that Narwhals knows, such as those of pandas, Polars and Arrow."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -50,12 +50,13 @@ def distinct(values: Iterable[Any]) -> dict[Any, Any]:
     return {value: plain(value) for value in set(values) if value == value}
 
 
-def holds_categories(cells: Any) -> bool:
+def holds_categories(cells: Any, missing: Sequence[Any] = ()) -> bool:
     """Whether a column holds text, categories or booleans, rather than numbers or nothing."""
     dtype = cells.dtype
     if dtype.is_numeric():
         return False
     values = present(cells)[1]
+    values = [value for value in values if value not in missing] if missing else values
     if dtype in (nw.Categorical, nw.Enum):
         return bool(distinct(values))
     kinds = {_kind(cls) for cls in set(map(type, values))}
@@ -74,13 +75,21 @@ def _kind(cls: type) -> str:
     return next((kind for kind, types in kinds.items() if issubclass(cls, types)), cls.__name__)
 
 
-def numbers(cells: Any) -> Array:
-    """A column of numbers or of nothing, with NaN for its missing cells."""
+def numbers(cells: Any, missing: Sequence[Any] = ()) -> Array:
+    """A column of numbers or of nothing, with NaN for its gaps and for text in `missing`."""
     if cells.dtype.is_integer() or cells.dtype.is_float():
         return np.asarray(cells.to_numpy(), dtype=float)
     found, (places, values) = np.full(len(cells), np.nan), present(cells)
-    found[places] = values
+    found[places] = [np.nan if value in missing else value for value in values] if missing else values
     return found
+
+
+def are_numbers(values: Iterable[Any]) -> bool:
+    """Whether these are all numbers, written as text."""
+    try:
+        return all(isinstance(value, str) and np.isfinite(float(value)) for value in values)
+    except ValueError:
+        return False
 
 
 def declared(cells: Any) -> list[Any]:
@@ -90,11 +99,11 @@ def declared(cells: Any) -> list[Any]:
     return list(cells.cat.get_categories().to_list()) if cells.dtype in (nw.Categorical, nw.Enum) else []
 
 
-def filled(cells: Any, gaps: Array, guesses: list[Any], is_numeric: bool) -> Any:
+def filled(cells: Any, gaps: Array, guesses: list[Any], is_numeric: bool, missing: Sequence[Any]) -> Any:
     """A column with guesses in its gaps. It keeps its type if that can hold them."""
     if is_numeric:
         dtype = cells.dtype if cells.dtype.is_float() else nw.Float64
-        values = numbers(cells).copy()
+        values = numbers(cells, missing).copy()
         values[gaps] = guesses
         return nw.new_series(cells.name, values, backend=cells.implementation).cast(dtype)
     own = {plain(value): value for value in declared(cells)}

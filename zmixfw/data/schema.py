@@ -1,6 +1,6 @@
 """The columns and classes of a data set, and the encoding of its rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import add
@@ -12,7 +12,15 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from zmixfw.arrays import Array
 from zmixfw.compute.rows import Batch, Rows, cut
-from zmixfw.data.columns import MAX_LEVELS, Columns, Levels, find_levels, merge_levels
+from zmixfw.data.columns import (
+    MAX_LEVELS,
+    Columns,
+    Levels,
+    count_levels,
+    declared_missing,
+    merge_levels,
+    undeclared,
+)
 from zmixfw.data.frames import is_frame
 from zmixfw.data.source import Partition, Source
 from zmixfw.survey import Survey
@@ -50,6 +58,7 @@ class Schema:
         unlabeled: The label that marks a row of unknown class, or None.
         weighed: The training weights, which settle whether they are rows or shares.
         table: How the command line read the training file, if it did, as plain data.
+        level_counts: For a stream, the rows of every level so far, rare ones included. It is never saved.
     """
 
     columns: Columns
@@ -57,15 +66,31 @@ class Schema:
     unlabeled: Any = None
     weighed: Weighing = attrs.field(factory=Weighing)
     table: dict[str, Any] | None = None
+    level_counts: Levels = attrs.field(factory=dict)
 
     @classmethod
-    def discover(cls, source: Source, unlabeled: Any = None, classes: Any = None) -> "Schema":
-        """Find the levels, and the classes unless they are given, in one pass. Rows of weight 0 add none."""
-        found = source.reduce(partial(_Findings.of, unlabeled=unlabeled), _Findings.merge)
+    def discover(
+        cls,
+        source: Source,
+        unlabeled: Any = None,
+        classes: Any = None,
+        missing_values: Any = None,
+        *,
+        count: bool = False,
+    ) -> "Schema":
+        """Find the levels, and the classes unless they are given, in one pass. Rows of weight 0 add none.
+
+        With `count`, it keeps `level_counts`.
+        """
+        missing = declared_missing(missing_values, Columns.of(source.template, {}).names)
+        found = source.reduce(
+            partial(_Discovered.of, unlabeled=unlabeled, missing=missing), _Discovered.merge
+        )
         if not found.weighed.n_rows:
             raise ValueError("Every sample_weight is zero. At least one must be positive.")
-        columns = Columns.of(source.template, found.levels)
-        for column in (column for column, levels in found.levels.items() if len(levels) > MAX_LEVELS):
+        counts = undeclared(found.levels, missing)
+        columns = attrs.evolve(Columns.of(source.template, counts), missing=missing)
+        for column in (column for column, levels in counts.items() if len(levels) > MAX_LEVELS):
             raise ValueError(
                 f"Column {columns.names[column]!r} has more than {MAX_LEVELS} distinct values of text. "
                 "Drop it if it is an identifier, or convert it if it holds numbers."
@@ -80,7 +105,7 @@ class Schema:
             classes = np.array(classes.tolist())
         if not all(hasattr(label, "closed") for label in classes[:1]):  # intervals, as from pandas.cut
             check_classification_targets(np.repeat(classes, 2))
-        return cls(columns, classes, unlabeled, found.weighed)
+        return cls(columns, classes, unlabeled, found.weighed, level_counts=counts if count else {})
 
     def labels(self, y: Array, counted: Any = True) -> Array:
         """Class numbers, with -1 for unlabelled rows and for rows that are not `counted`."""
@@ -113,7 +138,8 @@ class Schema:
     def survey(self, rows: Rows, found: Sketch | None = None) -> Survey:
         """The survey of encoded rows, from their sketch if there is one already."""
         found = found or sketch(rows, len(self.classes)).looked_over(rows)
-        return found.survey(rows, self.columns.names, self.columns.n_levels)
+        survey = found.survey(rows, self.columns.names, self.columns.n_levels)
+        return attrs.evolve(survey, pooled=self.columns.pooled)
 
     def matrix(self, X: Any, unseen: float = np.nan) -> Array:
         """The rows to predict, as numbers."""
@@ -131,26 +157,29 @@ def check_weights(weights: Any) -> Array | None:
     return numbers
 
 
-class _Findings(NamedTuple):
+class _Discovered(NamedTuple):
     levels: Levels
     classes: Array
     weighed: Weighing
 
     @classmethod
-    def of(cls, part: Partition, unlabeled: Any) -> "_Findings":
+    def of(cls, part: Partition, unlabeled: Any, missing: Mapping[int, Sequence[Any]]) -> "_Discovered":
         weights, y = check_weights(part.weights), part.y
         if y is None:
             classes = np.zeros(1, dtype=int)
         else:
             classes = _distinct(y[~is_marker(y, unlabeled) & (True if weights is None else weights > 0)])
-        levels = find_levels(
-            part.X if weights is None or not is_frame(part.X) else part.X[np.flatnonzero(weights)]
-        )
+        if weights is None or not is_frame(part.X):
+            levels = count_levels(part.X, None, missing)
+        else:
+            levels = count_levels(part.X[np.flatnonzero(weights)], weights[weights > 0], missing)
         return cls(levels, classes, Weighing.of(weights, len(part.X)))
 
-    def merge(self, other: "_Findings") -> "_Findings":
+    def merge(self, other: "_Discovered") -> "_Discovered":
         classes = _distinct(np.concatenate([self.classes, other.classes]))
-        return _Findings(merge_levels(self.levels, other.levels), classes, self.weighed.merge(other.weighed))
+        return _Discovered(
+            merge_levels(self.levels, other.levels), classes, self.weighed.merge(other.weighed)
+        )
 
 
 def _is_absent(y: Array) -> Array:

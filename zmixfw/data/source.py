@@ -139,7 +139,7 @@ class LocalSource:
 
 
 @attrs.frozen(eq=False)
-class RereadRows:
+class RereadRows(Rows):
     """Rows that are read and encoded anew in every pass, so that no copy of them is held."""
 
     source: Source

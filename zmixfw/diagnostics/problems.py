@@ -28,5 +28,5 @@ def problems_of(estimator: Any, X: Any, y: Any, sample_weight: Any) -> list[tupl
         raise ValueError("A classifier is examined with its labels. Pass y.")
     fitted.schema.columns.check(source.template)
     survey = fitted.schema.survey(source.rows(fitted.schema.batches))
-    fitted.model.kernel.check_data(survey, fitted.n_kernels)
+    fitted.kernel.check_data(fitted.model.encoding.survey(survey), fitted.n_kernels)
     return [(continuation(fitted, member, survey), member) for member in fitted.members]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import attrs
@@ -14,11 +14,13 @@ from zmixfw.arrays import Array, Arrays, concatenate, take
 from zmixfw.compute.rows import Batch, Rows
 from zmixfw.compute.threads import hold_blas
 from zmixfw.diagnostics.problems import problems_of
+from zmixfw.encoding import Finding
+from zmixfw.encoding.expectations import decoded_moments
 from zmixfw.engine import Member, Objective, Point, Problem, run
 from zmixfw.estimators.fitted import Fitted
 from zmixfw.estimators.progress import progress_bar
 from zmixfw.estimators.summary import rounded
-from zmixfw.kernels import Product
+from zmixfw.kernels import Kernel, Product
 from zmixfw.part import check_number
 from zmixfw.text import aligned
 from zmixfw.trainers import Squarem
@@ -32,7 +34,8 @@ class Intervals:
     """The result of `bootstrap`. Print it for a table, or index it by a name for the pair (low, high).
 
     Attributes:
-        estimates: "weights" (M, K), and the family's parameters, named as in `model_.params`. They are the
+        estimates: "weights" (M, K), and the family's parameters, named as in `model_.params`. Gaussians'
+            means and spreads are in the columns' units, whatever scale the model works on. They are the
             model's own, after training to the end if it had stopped early, as a default classifier may.
         draws: The same from every refit, with one more axis in front.
         low, high: The ends of the intervals, shaped as the estimates are.
@@ -93,32 +96,68 @@ def bootstrap(
     with hold_blas():
         pairs = problems_of(estimator, X, y, sample_weight)
         refits = zip(*(_refits(problem, member, seeds, len(pairs)) for problem, member in pairs), strict=True)
-        estimates, *found = map(
-            concatenate, progress_bar("Refitting", verbose, refits, total=n_resamples + 1)
-        )
+        fitted, watched = estimator.fitted_, progress_bar("Refitting", verbose, refits, total=n_resamples + 1)
+        estimates, *found = (_in_users_units(concatenate(parts), fitted) for parts in watched)
     draws = {name: np.array([own[name] for own in found]) for name in estimates}
     low, high = (
         {name: np.quantile(own, (1 + sign * level) / 2, axis=0) for name, own in draws.items()}
         for sign in (-1, 1)
     )
-    fitted = estimator.fitted_
-    notes = ["Parameters are on the scale of the transformed columns."] * fitted.model.kernel.changes_units
+    notes = []
+    if _mapped_columns(fitted) and not _are_gaussian(estimates, fitted):
+        notes.append("Parameters are on the scale of the transformed columns.")
     if abs(estimates["weights"] - fitted.model.weights).max() > 0.01:
         notes.append("The model had stopped early. These figures are for it trained to the end.")
     return Intervals(level, estimates, draws, low, high, _labels(fitted), notes)
 
 
+def _mapped_columns(fitted: Fitted) -> list[int]:
+    return [column for column, finding in fitted.model.encoding.findings.items() if not finding.is_linear]
+
+
+def _places(kernel: Kernel, columns: list[int], name: str) -> list[int]:
+    """The places, among `columns`, along which the family's parameter of that name runs."""
+    if not isinstance(kernel, Product):
+        return columns if name in kernel.domains() else []
+    found = (_places(family, [columns[c] for c in share], name) for family, share in kernel.parts)
+    return list(chain(*found))
+
+
+def _columns_of(fitted: Fitted, name: str) -> list[int]:
+    encoding = fitted.model.encoding
+    return _places(fitted.kernel, list(range(encoding.n_columns + len(encoding.spiked))), name)
+
+
+def _are_gaussian(params: Arrays, fitted: Fitted) -> bool:
+    has_spread = "covariances" in params or ("variances" in params and params["variances"].ndim == 2)
+    return (
+        "means" in params and has_spread and set(_mapped_columns(fitted)) <= set(_columns_of(fitted, "means"))
+    )
+
+
+def _in_users_units(params: Arrays, fitted: Fitted) -> Arrays:
+    if not _mapped_columns(fitted) or not _are_gaussian(params, fitted):
+        return params
+    findings = [fitted.model.encoding.findings.get(c, Finding()) for c in _columns_of(fitted, "means")]
+    if "variances" in params:
+        means, covariances = decoded_moments(
+            findings, params["means"], params["variances"][:, None] * np.eye(len(findings))
+        )
+        return {**params, "means": means, "variances": covariances.diagonal(0, 1, 2)}
+    means, covariances = decoded_moments(findings, params["means"], params["covariances"])
+    return {**params, "means": means, "covariances": covariances}
+
+
 def _labels(fitted: Fitted) -> dict[str, list[Any]]:
-    columns, classes = fitted.schema.columns, fitted.schema.classes.tolist()
-    supports = zip(columns.names, fitted.model.kernel.supports(len(columns.names)), strict=True)
-    numeric = [name for name, support in supports if support.values != "seen"]
-    levels = [f"{columns.names[c]}={level}" for c in sorted(columns.levels) for level in columns.levels[c]]
-    # The groups of a product that the user built may have the columns in any order.
-    is_built = isinstance(
-        kernel := getattr(fitted.model.kernel, "inner", fitted.model.kernel), Product
-    ) and any(list(own) != sorted(own) for _, own in kernel.parts)
-    named = {**dict.fromkeys(("means", "variances", "covariances"), numeric), "probabilities": levels}
-    return {"weights": classes, **({} if is_built else named)}
+    columns, names = fitted.schema.columns, fitted.schema.columns.names
+    numeric = [names[column] for column in _columns_of(fitted, "means")]
+    levels = [
+        f"{names[c]}={level}"
+        for c in _columns_of(fitted, "probabilities")
+        for level in columns.levels.get(c, ())
+    ]
+    named = dict.fromkeys(("means", "variances", "covariances"), numeric)
+    return {"weights": fitted.schema.classes.tolist(), "probabilities": levels, **named}
 
 
 def _refits(problem: Problem, member: Member, seeds: list[int], n_members: int) -> Iterator[Arrays]:
@@ -142,7 +181,7 @@ def _refits(problem: Problem, member: Member, seeds: list[int], n_members: int) 
 
 
 @attrs.frozen(eq=False)
-class _Resampled:
+class _Resampled(Rows):
     """Each row's count is a Poisson draw, which needs no view of the other batches."""
 
     rows: Rows

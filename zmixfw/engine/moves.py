@@ -34,7 +34,8 @@ def with_worst_rows(survey: Survey, model: MixtureModel) -> Survey:
     kept = model.log_density(survey.X, survey.labels) > scores.max() + 1e-9 * (1 + abs(scores.max()))
     pairs = zip((survey.X, survey.labels, survey.weights), (X, labels, weights * share), strict=True)
     X, labels, weights = (np.concatenate([old[kept], new]) for old, new in pairs)
-    return attrs.evolve(survey, X=X, labels=labels, weights=weights)
+    counts = np.append(survey.counts[kept], np.ones(len(scores)))
+    return attrs.evolve(survey, X=X, labels=labels, weights=weights, counts=counts)
 
 
 def _worst_in(model: MixtureModel, batch: Batch) -> tuple[Array, ...]:
@@ -83,16 +84,18 @@ def moves(problem: Problem, point: Point, points: Array) -> Iterator[Array]:
         yield new.clip(0)
 
 
-def best_split(problem: Problem, point: Point, points: Array) -> Iterator[Array]:
-    """Responsibilities (M + 1, s) in which the kernel that gains most is cut in two, if any can be."""
+def splits(problem: Problem, point: Point, points: Array) -> Iterator[Array]:
+    """Responsibilities (M + 1, s) in which one kernel is cut in two, the most promising first."""
     survey = problem.survey
     chances = problem.model(point).kernel_posterior(survey.X, survey.labels)
     resp = np.where(chances > 1e-3, chances, 0) * survey.weights[:, None]
     gains, halves = _best_cuts(problem, resp, point.params, points)
     roles = problem.kernel.roles(len(gains) + 1)
-    if np.isfinite(gains[j := np.where(roles[:-1] == roles[-1], gains, -np.inf).round(6).argmax()]):
-        resp[:, j] -= halves[:, j]
-        yield np.column_stack([resp.clip(0), halves[:, j]]).T / survey.weights
+    gains = np.where(roles[:-1] == roles[-1], gains, -np.inf).round(6)
+    for j in np.argsort(-gains, kind="stable")[: np.isfinite(gains).sum()]:
+        new = np.column_stack([resp, halves[:, j]])
+        new[:, j] -= halves[:, j]
+        yield new.clip(0).T / survey.weights
 
 
 def _cheap_merges(chances: Array, weights: Array, kinds: Array) -> list[tuple[int, int]]:

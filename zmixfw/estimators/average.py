@@ -8,6 +8,7 @@ import numpy as np
 
 from zmixfw.arrays import Array, log, normalise
 from zmixfw.data.schema import Schema
+from zmixfw.encoding import Finding
 from zmixfw.estimators import calibration
 from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.predictor import Predictor
@@ -35,6 +36,12 @@ class Tuned:
     trials: Mapping[str, list[Any]]
     error: float
     brier: float
+
+    @property
+    def findings(self) -> Mapping[int, Finding]:
+        """Those of all the voters, of which the weightiest has the last word."""
+        pairs = (pair for voter in self.voters[::-1] for pair in voter.estimator.fitted_.findings.items())
+        return dict(sorted(dict(pairs).items()))
 
     @property
     def predictor(self) -> "Average":

@@ -14,9 +14,9 @@ from zmixfw.arrays import Array
 from zmixfw.data.frames import is_frame
 from zmixfw.data.opening import open_source
 from zmixfw.data.source import LocalSource, Partition, Source
+from zmixfw.encoding import Finding
 from zmixfw.kernels import Kernel
 from zmixfw.registry import KINDS, RUN_TIME, get_registry, register, resolve
-from zmixfw.survey import Finding
 
 HANDFUL = 16
 USUAL_PARTS = {"kernel": "full", "constraint": "adaptive", "trainer": "auto"}
@@ -55,9 +55,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def findings_(self) -> dict[Any, Finding]:
-        """By column name, the steps, spikes, sentinels and wild cells that training found and allowed for."""
+        """By column name, the steps, point masses, limits and wild cells that the model allows for."""
         names = self.columns_.names
-        return {names[column]: finding for column, finding in self.fitted_.seen.findings.items()}
+        return {names[column]: finding for column, finding in self.fitted_.findings.items()}
 
     def typicality(self, X: Any) -> Any:
         """For each row, (n,): the chance that a row from the model, with the same gaps, is less likely.
@@ -140,20 +140,26 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             )
         return self._open(X, y, sample_weight, afresh=afresh)
 
+    def _reader(self) -> Callable[[Any], Array]:
+        """A function that turns new rows into numbers, and warns of far cells. It may go to a worker."""
+        schema, seen = self.fitted_.schema, self.fitted_.seen
+        return lambda X: seen.warn_if_far(schema.matrix(X), schema.columns.names)
+
     def _rows(self, X: Any, y: Any = None) -> tuple[Source, Array, Array | None]:
         """The source, with all its rows as numbers, and their class numbers if y is given."""
         source, schema = self._open(X, y), self.fitted_.schema
         if not isinstance(source, LocalSource):
             raise ValueError("This needs rows in memory. Call compute(), or apply it with map_partitions.")
         labels = None if source.whole.y is None else schema.labels(source.whole.y)
-        return source, np.asarray(schema.matrix(source.whole.X), dtype=float), labels
+        return source, np.asarray(self._reader()(source.whole.X), dtype=float), labels
 
     def _is_handful(self, X: Any) -> bool:
         """Whether X is a few rows that need none of the usual checks, which would take most of the time."""
         if type(X) is not np.ndarray or X.dtype != float or X.ndim != 2 or not 0 < len(X) <= HANDFUL:
             return False
         columns = self.columns_
-        return X.shape[1] == len(columns.names) and not columns.from_frame and bool(np.isfinite(X).all())
+        is_plain = not columns.from_frame and not columns.missing
+        return is_plain and X.shape[1] == len(columns.names) and bool(np.isfinite(X).all())
 
     def _predict(self, X: Any, method: str, widths: tuple[int, ...] = (), labels: Array | None = None) -> Any:
         """Apply a method of the fitted value's predictor to each partition of X, and look up `labels`.
@@ -161,12 +167,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         `widths` is the shape of its answer for one row.
         """
         if self._is_handful(X):
-            found = getattr(self.fitted_.predictor, method)(X)
+            found = getattr(self.fitted_.predictor, method)(
+                self.fitted_.seen.warn_if_far(X, self.columns_.names)
+            )
             return found if labels is None else labels[found]
-        source, schema, function = self._open(X), self.fitted_.schema, getattr(self.fitted_.predictor, method)
+        source, read, function = self._open(X), self._reader(), getattr(self.fitted_.predictor, method)
 
         def on_partition(part: Partition) -> Array:
-            found: Array = function(schema.matrix(part.X))
+            found: Array = function(read(part.X))
             return found if labels is None else labels[found]
 
         kind = labels.dtype if labels is not None else int if method.startswith("likeliest") else float

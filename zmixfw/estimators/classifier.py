@@ -40,6 +40,10 @@ class MixtureClassifier(Labelled, Generative):
         warm_start: Start each `fit` from the last model. Default: False.
         random_state: The seed of the starts, and of `sample`. Default: none.
         verbose: Show a progress bar: at once for 1, or for "slow" after two seconds. Default: 0.
+        missing_values: What stands for a missing cell besides NaN: a value such as -9999, a list, or a dict
+            of those by column. Default: nothing.
+        preprocess: Whether to allow for rounding, point masses and wild cells. If False, the kernels see the
+            numbers as they are. Default: "auto", which is on unless the family's `prior_strength` is 0.
 
     Attributes:
         model_: The `MixtureModel`.
@@ -50,7 +54,7 @@ class MixtureClassifier(Labelled, Generative):
         n_iter_: The iterations of all those runs.
         converged_: Whether training converged.
         choice_: What was chosen, with its `temperature` and all the `trials`. Print it for words.
-        findings_: By column name, the steps, spikes, sentinels and wild cells that were allowed for.
+        findings_: By column name, the steps, point masses, limits and wild cells that are allowed for.
         n_kernels_: The M that was asked for or implied. Some trainers return more kernels.
 
     Example:
@@ -82,6 +86,8 @@ class MixtureClassifier(Labelled, Generative):
         warm_start: bool = False,
         random_state: Any = None,
         verbose: int | str = 0,
+        missing_values: Any = None,
+        preprocess: bool | str = "auto",
     ) -> None:
         self.n_kernels = n_kernels
         self.kernel = kernel
@@ -97,6 +103,8 @@ class MixtureClassifier(Labelled, Generative):
         self.warm_start = warm_start
         self.random_state = random_state
         self.verbose = verbose
+        self.missing_values = missing_values
+        self.preprocess = preprocess
 
     def options(self, stream: bool = False) -> Options:
         training = (

@@ -9,12 +9,12 @@ import attrs
 from zmixfw.arrays import Array
 from zmixfw.constraints import Constraint
 from zmixfw.data.schema import Schema
+from zmixfw.encoding import EncodedModel, Finding
 from zmixfw.engine import Member
 from zmixfw.engine.state import Mark
 from zmixfw.estimators.predictor import Predictor
 from zmixfw.estimators.seen import Seen
 from zmixfw.kernels import Kernel
-from zmixfw.model import MixtureModel
 from zmixfw.survey.sketch import Sketch
 
 
@@ -27,6 +27,7 @@ class Choice:
         trials: A dict of columns, with an entry for each model that was tried.
         temperature: For a classifier, what log p(x | k) is divided by, so that probabilities are calibrated.
         error: The share of held-out rows that a classifier got wrong. They chose it, which flatters it.
+        typicality_knots: For a clustering, a map (2, any) that makes typicality uniform on held-out rows.
     """
 
     description: str
@@ -35,6 +36,7 @@ class Choice:
     trials: Mapping[str, Any]
     temperature: float | None = None
     error: float | None = None
+    typicality_knots: Array | None = None
 
     def __str__(self) -> str:
         if self.error is None:
@@ -60,13 +62,13 @@ class Stream:
 
     Attributes:
         fitted: (K + 1,), each class's weight at the last fit to that sample.
-        strange: The weight of the rows since then that the model could not account for.
+        outliers: The weight of the rows since then that the model could not account for.
         patience: The share of the stream that such rows must reach to call for another fit.
     """
 
     sketch: Sketch
     fitted: Array
-    strange: float = 0.0
+    outliers: float = 0.0
     patience: float = 0.01
 
 
@@ -75,6 +77,7 @@ class Fitted:
     """One trained mixture, with all that is needed to use it and to go on training.
 
     Attributes:
+        kernel: The family as it is trained. That of `model` has no training penalty in its density.
         members: Where training ended, for each of the mixtures that `model` averages.
         n_kernels: The M that was asked for or implied.
         n_parameters: The free parameters. Masked, frozen and empty ones count as none.
@@ -88,7 +91,8 @@ class Fitted:
 
     schema: Schema
     seen: Seen
-    model: MixtureModel
+    model: EncodedModel
+    kernel: Kernel
     members: Sequence[Member]
     n_kernels: int
     n_parameters: int
@@ -96,7 +100,7 @@ class Fitted:
     history: Sequence[Array]
     n_iter: int
     choice: Choice | None = None
-    refined: MixtureModel | None = None
+    refined: EncodedModel | None = None
     checkpoint: Checkpoint | None = None
     stream: Stream | None = None
 
@@ -104,7 +108,13 @@ class Fitted:
     def converged(self) -> bool:
         return all(member.converged for member in self.members)
 
+    @property
+    def findings(self) -> Mapping[int, Finding]:
+        return self.model.findings
+
     @cached_property
     def predictor(self) -> Predictor:
-        temperature = self.choice.temperature if self.choice else None
-        return Predictor(self.model, self.seen, self.schema.columns.names, temperature, self.refined)
+        temperature, knots = (
+            (self.choice.temperature, self.choice.typicality_knots) if self.choice else (None, None)
+        )
+        return Predictor(self.model, self.seen, self.schema.columns.names, temperature, self.refined, knots)

@@ -19,8 +19,9 @@ from zmixfw.data.source import Partition
 from zmixfw.estimators import criteria, setup, streams
 from zmixfw.estimators.base import Estimator, fitted_attribute
 from zmixfw.estimators.fitted import Fitted
+from zmixfw.estimators.outliers import warm_start
+from zmixfw.estimators.preparation import beside_text, check_preprocess
 from zmixfw.estimators.progress import Callback, Watch
-from zmixfw.estimators.strange import warm_start
 from zmixfw.estimators.summary import Summary, summarise
 from zmixfw.estimators.training import Options
 from zmixfw.kernels import Kernel
@@ -47,6 +48,8 @@ class Generative(Estimator):
     warm_start: bool
     random_state: Any
     verbose: int | str
+    missing_values: Any
+    preprocess: Any
 
     model_ = fitted_attribute("model", "The `MixtureModel`.")
     history_ = fitted_attribute(
@@ -76,13 +79,14 @@ class Generative(Estimator):
         check_number("max_iter", self.max_iter, 1, whole=True)
         check_number("tol", tol := USUAL_TOL if self.tol is None else self.tol, 0)
         setup.check_init(self.init)
+        check_preprocess(self.preprocess)
         constraint = resolve(Constraint, constraint)
         if n_kernels is None:
             n_kernels = constraint.implied_n_kernels() or getattr(self.init, "n_kernels", None)
         else:
             check_number("n_kernels", n_kernels, 1, whole=True)
         return Options(
-            kernel=resolve(Kernel, "full" if kernel is None else kernel),
+            kernel=None if kernel is None else resolve(Kernel, kernel),
             constraint=constraint,
             trainer=resolve(Trainer, "auto" if self.trainer is None else self.trainer),
             n_kernels=n_kernels and int(n_kernels),
@@ -95,6 +99,7 @@ class Generative(Estimator):
             tol=tol,
             is_tol_given=self.tol is not None,
             seed=int(check_random_state(self.random_state).randint(2**31)),
+            preprocess=self.preprocess,
         )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, callback: Callback = None) -> Self:
@@ -111,11 +116,15 @@ class Generative(Estimator):
         choice = None
         with hold_blas():
             source, options = self._open_labelled(X, y, sample_weight, afresh=not last), self.options()
-            schema = Schema.discover(source, self.unlabeled, last and last.schema.classes)
-            schema = attrs.evolve(schema, columns=last.schema.columns) if last else schema
+            schema = Schema.discover(
+                source, self.unlabeled, last and last.schema.classes, self.missing_values
+            )
+            if last:
+                schema = attrs.evolve(
+                    schema, columns=attrs.evolve(last.schema.columns, missing=schema.columns.missing)
+                )
             survey = schema.survey(source.rows(schema.batches))
-            # A size that was chosen on far fewer rows is chosen again.
-            if last and (options.n_kernels or survey.totals.sum() < 1.5 * last.seen.totals.sum()):
+            if last and _still_suits(last, options, survey):
                 choice = None if options.n_kernels else last.choice
                 parts = {"kernel": choice.kernel, "constraint": choice.constraint} if choice else {}
                 size = options.n_kernels or last.n_kernels
@@ -155,9 +164,8 @@ class Generative(Estimator):
                 self._open_labelled(X, y, sample_weight, afresh=not last),
                 self.options(stream=True),
             )
-            found = Schema.discover(
-                source, self.unlabeled, last.schema.classes if last and classes is None else classes
-            )
+            classes = last.schema.classes if last and classes is None else classes
+            found = Schema.discover(source, self.unlabeled, classes, self.missing_values, count=True)
             if last:  # labels to start from are for the first batch alone
                 options = (
                     options.replace(init="auto", n_kernels=last.n_kernels)
@@ -177,12 +185,13 @@ class Generative(Estimator):
         """X with each missing cell replaced by its conditional expectation, or its likeliest level.
 
         A classifier uses the labels `y` (n,) where they are known. A data frame comes back as a data frame.
-        A code such as -9999 that training found is filled too.
+        A cell that was given is never changed, unless `missing_values` names its value.
         """
         source, schema, predictor = self._open(X, y), self.fitted_.schema, self.fitted_.predictor
+        read = self._reader()
 
         def fill(part: Partition) -> Array:
-            return predictor.impute(schema.matrix(part.X), None if part.y is None else schema.labels(part.y))
+            return predictor.impute(read(part.X), None if part.y is None else schema.labels(part.y))
 
         filled = source.map(fill, np.empty((0, len(schema.columns.names))))
         if is_frame(source.template) and isinstance(filled, np.ndarray):
@@ -238,7 +247,6 @@ class Generative(Estimator):
         X, classes, kernels = model.sample(
             n_samples, label, self.random_state if random_state is None else random_state
         )
-        X = self.fitted_.predictor.drawer.sampled(X, kernels)
         return columns.decode(X) if columns.from_frame else X, classes, kernels
 
     def bic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -256,6 +264,20 @@ class Generative(Estimator):
         return criteria.totals(self._open(X, y, sample_weight), self.fitted_, entropy=True).bic(
             self.n_parameters_
         )
+
+
+def _still_suits(last: Fitted, options: Options, survey: Survey) -> bool:
+    """Whether to go on from the last fit. What other or far fewer rows settled may not hold."""
+    if not options.n_kernels and survey.totals.sum() >= 1.5 * last.seen.totals.sum():
+        return False
+    if options.kernel is not None or len(survey.totals) > 2:
+        return True
+    if last.model.encoding.has_new_level(survey.X):
+        return False
+    if last.choice and not options.n_kernels:
+        return True
+    family = beside_text(options.family(survey), last.schema.columns).resolved(survey).kernel
+    return family.supports(len(survey.names)) == last.model.supports
 
 
 def _seeded(options: Options, X: Any, weights: Any, schema: Schema) -> Options:

@@ -5,37 +5,56 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from zmixfw.estimators.mixture import Mixture
+from zmixfw.compute.threads import hold_blas
+from zmixfw.data.opening import open_source
+from zmixfw.data.schema import Schema
+from zmixfw.estimators.imputer_choice import best_mixture
 
 
 class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Fills each missing cell with its expectation given the rest of its row, or with its likeliest level.
 
     Args:
-        estimator: An unfitted `Mixture`. Default: the best by AIC of up to 12 Gaussians with correlations.
-        random_state: The seed, in place of the estimator's. Default: none.
+        estimator: An unfitted `Mixture`. Default: one Gaussian or up to 12, whichever better fills cells
+            hidden in held-out rows. Above 100 numeric columns, a factor analyser.
+        random_state, missing_values, preprocess: As in `MixtureClassifier`. If given, they replace the
+            estimator's.
 
     Attributes:
         estimator_: The fitted mixture. Its `draw_missing` gives intervals.
 
     Example:
+        >>> from zmixfw import Mixture
         >>> X = [[x, 2.0 * x] for x in range(50)]
         >>> MixtureImputer(Mixture(1)).fit(X).transform([[10, float("nan")]]).round()
         array([[10., 20.]])
     """
 
-    def __init__(self, estimator: Any = None, *, random_state: Any = None) -> None:
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        random_state: Any = None,
+        missing_values: Any = None,
+        preprocess: bool | str = "auto",
+    ) -> None:
         self.estimator = estimator
         self.random_state = random_state
+        self.missing_values = missing_values
+        self.preprocess = preprocess
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on X (n, d), an array or a data frame with missing cells."""
-        usual = Mixture(
-            "auto", max_kernels=12, kernel=["EEE", "VEE", "VVV"], criterion="aic", n_init=2, tol=1e-3
-        )
-        mixture = usual if self.estimator is None else clone(self.estimator)
-        if self.random_state is not None:
-            mixture.set_params(random_state=self.random_state)
+        given = {"random_state": self.random_state, "missing_values": self.missing_values}
+        settings = {name: value for name, value in given.items() if value is not None}
+        settings |= {} if self.preprocess == "auto" else {"preprocess": self.preprocess}
+        if self.estimator is None:
+            with hold_blas():
+                source = open_source(X, None, sample_weight)
+                schema = Schema.discover(source, missing_values=self.missing_values)
+                mixture = best_mixture(schema, schema.survey(source.rows(schema.batches)), settings)
+        else:
+            mixture = clone(self.estimator).set_params(**settings)
         self.estimator_ = mixture.fit(X, y, sample_weight)
         return self
 

@@ -67,6 +67,8 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         warm_start: bool = False,
         random_state: Any = None,
         verbose: int | str = 0,
+        missing_values: Any = None,
+        preprocess: bool | str = "auto",
     ) -> None:
         self.n_kernels = n_kernels
         self.max_kernels = max_kernels
@@ -82,6 +84,8 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         self.warm_start = warm_start
         self.random_state = random_state
         self.verbose = verbose
+        self.missing_values = missing_values
+        self.preprocess = preprocess
 
     def options(self, stream: bool = False) -> Options:
         check_number("max_kernels", self.max_kernels, 1, whole=True)
@@ -143,4 +147,4 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
 
 
 def _train_fewest(options: Options, schema: Schema, survey: Survey) -> Fitted:
-    return train(options.replace(n_kernels=options.kernel.fewest_kernels), schema, survey)
+    return train(options.replace(n_kernels=options.family(survey).fewest_kernels), schema, survey)

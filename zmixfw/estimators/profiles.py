@@ -64,14 +64,14 @@ def _indicators(numbers: Array, width: int) -> Array:
     return np.asarray(numbers[:, None] == np.arange(width), dtype=float)
 
 
-def rows_from(fitted: Fitted, mixes: Array, X: Array | None, plausible: bool = True) -> list[Array]:
+def rows_from(fitted: Fitted, mixes: Array, X: Array | None) -> list[Array]:
     """Rows for each mix (M,) of kernels: draws or, if the family has no sampler, some of X."""
-    model, rng = fitted.model, np.random.default_rng(0)
+    model, rng = fitted.model.without_wild_cells, np.random.default_rng(0)
     size = max(min(DRAWS, DRAWN_CELLS // len(mixes) // len(fitted.seen.low)), 50)
     kernels = np.hstack([rng.choice(len(mix), size, p=mix / mix.sum()) for mix in mixes])
     try:
         draws = model.kernel.sample(model.params, kernels, rng)
-        return np.split(fitted.predictor.drawer.sampled(draws, kernels) if plausible else draws, len(mixes))
+        return np.split(model.decoded(draws, kernels), len(mixes))
     except NotImplementedError:
         if X is None:
             raise
@@ -83,25 +83,26 @@ def rows_from(fitted: Fitted, mixes: Array, X: Array | None, plausible: bool = T
 
 def profiles(fitted: Fitted, mixes: Array, X: Array | None = None) -> Profiles:
     """Raises `NotImplementedError` if the family has no sampler, and there are no rows X to go by."""
-    model, columns, drawer = fitted.model, fitted.schema.columns, fitted.predictor.drawer
+    model, columns = fitted.model, fitted.schema.columns
     resp = np.vstack([mixes, model.weights @ model.class_prior])
     rows = rows_from(fitted, resp, X)
     centres = np.array([own.mean(axis=0) for own in rows])
-    spreads = np.array([own.std(axis=0) for own in rows])
+    spreads = np.array([(own - own[0]).std(axis=0) for own in rows])
     if model.kernel.allows_missing:
         # Exact means, where the family has them.
         with suppress(NotImplementedError), np.errstate(all="ignore"):
-            exact = model.kernel.impute(model.params, np.full(centres.shape, np.nan), resp)
-            centres = np.where(np.isfinite(exact), drawer.within_ends(exact), centres)
+            exact = model.expected_cells(np.full(centres.shape, np.nan), resp)
+            centres = np.where(np.isfinite(exact), exact, centres)
     own, levels = np.arange(len(mixes)), np.full(centres[:-1].shape, None)
     overall, scales = np.tile(centres[-1], (len(mixes), 1)), np.tile(spreads[-1], (len(mixes), 1))
-    for column, support in enumerate(model.kernel.supports(len(columns.names))):
+    for column, support in enumerate(model.supports):
         if support.values == "seen":
             values, shares = _level_shares(fitted, column, rows, resp)
             favour = (shares[:-1] - shares[-1]) / np.sqrt(shares[-1] + 0.05) + 1e-3 * shares[:-1]
             best = favour.argmax(axis=1)
             names: Any = columns.levels.get(column)
-            levels[:, column] = [f"{code:g}" if names is None else names[int(code)] for code in values[best]]
+            found = [f"{code:g}" if names is None else names[int(code)] for code in values[best]]
+            levels[:, column] = ["(rare levels)" if level is None else level for level in found]
             centres[:-1, column], overall[:, column] = shares[own, best], shares[-1, best]
             spreads[:, column] = np.nan
             scales[:, column] = np.sqrt(overall[:, column] * abs(1 - overall[:, column]))
@@ -117,4 +118,4 @@ def _level_shares(fitted: Fitted, column: int, rows: list[Array], resp: Array) -
     if not model.kernel.allows_missing:
         return values, np.array([(own[:, column, None] == values).mean(axis=0) for own in rows])
     alone = np.where(np.arange(rows[0].shape[1]) == column, values[:, None], np.nan)
-    return values, resp @ np.exp(model.kernel.log_density(model.params, alone)).T
+    return values, resp @ np.exp(model.kernel.log_density(model.params, model.encoding.encode(alone))).T

@@ -15,9 +15,11 @@ from zmixfw.arrays import Array
 from zmixfw.data.schema import Schema
 from zmixfw.engine import Member, Problem, State
 from zmixfw.engine.state import Journal, Mark
+from zmixfw.estimators.evidence import train_by_evidence
 from zmixfw.estimators.fitted import Checkpoint, Fitted
+from zmixfw.estimators.seen import Seen
 from zmixfw.estimators.setup import Seeds
-from zmixfw.estimators.training import Options, result, train
+from zmixfw.estimators.training import Options, result
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey
 
@@ -80,7 +82,9 @@ class Watch:
             history = [np.array(mark.history) for mark in marks if mark.history]
             init = None if isinstance(options.init, Seeds) else options.init  # a checkpoint holds no rows
             checkpoint = Checkpoint(options.seed, init, options.n_kernels, options.parts, marks)
-            return attrs.evolve(result(options, schema, problem, [member], history), checkpoint=checkpoint)
+            return attrs.evolve(
+                result(options, schema, problem, [member], history, Seen.of(survey)), checkpoint=checkpoint
+            )
 
         def report() -> None:
             if bar is not None:
@@ -103,7 +107,7 @@ class Watch:
 
         with progress_bar(self.title, self.verbose, unit=" steps") if self.verbose else nullcontext() as bar:
             try:
-                fitted = train(
+                fitted = train_by_evidence(
                     options.replace(journal=Journal(listen, list(marks)), report=report), schema, survey
                 )
             except _Stopped as stop:

@@ -1,72 +1,49 @@
 """What a fitted model remembers of its training rows."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Sequence
 from functools import cached_property
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array, ranges_of
-from zmixfw.kernels import Kernel
-from zmixfw.survey import Finding, Survey
-from zmixfw.survey.findings import blanked, without_absurd_cells
-from zmixfw.survey.limits import Limits
+from zmixfw.arrays import Array
+from zmixfw.survey import Survey
 
-_limits = WeakKeyDictionary[Survey, Limits]()  # a search fits dozens of models to each survey
+
+class ExtrapolationWarning(UserWarning):
+    """A cell lies further outside its column's training range than that range is wide."""
 
 
 @attrs.frozen(eq=False, slots=False)
 class Seen:
-    """What training saw of the rows.
-
-    Attributes:
-        totals: (K + 1,), the weight of each class, then that of the unlabelled rows.
-        low, high: (d,), each column's range.
-        plain_range: (2, d), the same without cells that were set aside. NaN where the family screens nothing.
-        findings: By place, what was allowed for in each column.
-        limits: What draws and filled cells must respect.
-    """
+    """`totals` (K + 1,) weighs each class, then the unlabelled rows. `low` and `high` (d,) are the ranges."""
 
     totals: Array
     low: Array
     high: Array
-    plain_range: Array
-    findings: Mapping[int, Finding]
-    limits: Limits
 
     @classmethod
-    def of(cls, survey: Survey, family: Kernel) -> "Seen":
-        screened = family.screens(survey)
-        findings = {column: finding for column, finding in survey.findings.items() if screened[column]}
-        plain = blanked(np.vstack([survey.low, survey.high, survey.X]), findings)
-        limits = _limits.get(survey) or _limits.setdefault(survey, Limits.of(survey))
-        return cls(survey.totals, survey.low, survey.high, _range(plain, screened), findings, limits)
-
-    def widened(self, batch: Survey, ordinary: Array) -> "Seen":
-        """After one more batch, whose survey has the ranges of all rows. `ordinary` are its plain rows."""
-        plain = blanked(ordinary, self.findings)
-        plain_range = _range(np.vstack([self.plain_range, plain]), ~np.isnan(self.plain_range[0]))
-        limits = self.limits.widened(np.vstack([np.full(len(self.low), np.nan), plain]))
-        return Seen(self.totals + batch.totals, batch.low, batch.high, plain_range, self.findings, limits)
+    def of(cls, survey: Survey) -> "Seen":
+        return cls(survey.totals, survey.low, survey.high)
 
     @cached_property
-    def _ordinary(self) -> Array:
-        """The range (2, d) within which a cell is taken as it is."""
-        low, high = np.where(np.isnan(self.plain_range), [[-np.inf], [np.inf]], self.plain_range)
-        span = np.where(high > low, high - low, 0)
-        return np.where(self.low == self.high, self.low, [low - span, high + span])
+    def _near(self) -> Array:
+        span = np.where(self.low < self.high, self.high - self.low, np.inf)
+        return np.array([self.low - span, self.high + span])
 
-    def telling(self, X: Array) -> Array:
-        """New rows without what should decide nothing: absurd cells, and columns that were constant."""
-        if not ((self._ordinary[0] > X) | (self._ordinary[1] < X) | (X != X)).any():
-            return X
-        X = np.where(constant, self.low, X) if (constant := self.low == self.high).any() else X
-        spiky = {column: finding for column, finding in self.findings.items() if finding.spikes}
-        plain = blanked(X, spiky) if spiky else X
-        sensible = without_absurd_cells(plain, self.plain_range)
-        return X if sensible is plain else np.where(np.isnan(sensible) & ~np.isnan(plain), np.nan, X)
+    def warn_if_far(self, X: Array, names: Sequence[Any]) -> Array:
+        if (is_far := np.less(X, self._near[0]) | np.greater(X, self._near[1])).any():
+            for column in np.flatnonzero(is_far.any(axis=0)).tolist()[:5]:
+                message = (
+                    f"Column {names[column]!r} has a value far outside its training range, "
+                    f"{self.low[column]:.6g} to {self.high[column]:.6g}, so the model extrapolates. "
+                    "If that value means 'not known', name it in missing_values."
+                )
+                warnings.warn(message, ExtrapolationWarning, stacklevel=2)
+        return X
 
-
-def _range(X: Array, wanted: Array) -> Array:
-    return np.where(wanted, ranges_of(X), np.nan)
+    def at_constants(self, X: Array) -> Array:
+        """The rows with the value that each constant column had, since such a column can favour no kernel."""
+        return np.where(is_constant, self.low, X) if (is_constant := self.low == self.high).any() else X

@@ -10,11 +10,12 @@ from zmixfw.data.columns import Columns
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Source
 from zmixfw.domains import Chart, Domain
+from zmixfw.encoding import EncodedModel, EncodedSurvey, Encoding
 from zmixfw.engine.clusters import rough_groups
 from zmixfw.engine.starter import KINDS
 from zmixfw.kernels.base import Kernel
-from zmixfw.kernels.product import Product
-from zmixfw.kernels.screened import SPIKES, Screened
+from zmixfw.kernels.categorical import Spikes
+from zmixfw.kernels.contaminated import WILD
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey
 from zmixfw.survey.sketch import SAMPLE_ROWS, sketch
@@ -22,24 +23,12 @@ from zmixfw.survey.sketch import SAMPLE_ROWS, sketch
 MAX_KERNELS = SAMPLE_ROWS // 2
 
 
-def kernel_for(kernel: Kernel, columns: Columns) -> Kernel:
-    return Product(rest=kernel) if columns.levels and not kernel.allows_categories else kernel
-
-
-def screened(kernel: Kernel, survey: Survey) -> Kernel:
-    """The family, wrapped if the rows have cells that it wants set aside."""
-    wanted = kernel.screens(survey)
-    aside = {c: own for c, own in survey.findings.items() if wanted[c] and own.sets_cells_aside}
-    return Screened(family=kernel, findings=aside) if aside else kernel
-
-
 def bind(kernel: Kernel, survey: Survey, n_kernels: int, groups: Array | None = None) -> Kernel:
     """Fix the family's prior. Its scale comes from `groups` (s,), or else from a rough clustering."""
     if n_kernels > MAX_KERNELS:
         raise ValueError(f"n_kernels is {n_kernels}, and the limit is {MAX_KERNELS}.")
     kernel.check_data(survey, n_kernels)
-    wrapped = screened(kernel, survey)
-    bound = wrapped.bind(survey, rough_groups(wrapped.embed(survey), survey) if groups is None else groups)
+    bound = kernel.bind(survey, rough_groups(kernel.embed(survey), survey) if groups is None else groups)
     if not bound.domains():
         raise ValueError(
             f"{type(kernel).__name__} needs a parameter. If none is trained, give one as Fixed()."
@@ -76,32 +65,37 @@ class Seeds(NamedTuple):
         """From rows whose labels are kernels. A row with a missing label is in none."""
         schema = attrs.evolve(Schema.discover(source, np.nan), columns=columns)
         found = sketch(rows := source.rows(schema.batches), len(schema.classes))
-        survey = found.bare_survey(rows, columns.names, columns.n_levels)
+        survey = found.survey(rows, columns.names, columns.n_levels)
         return cls(
             survey.X, (survey.labels[:, None] == np.arange(len(schema.classes))) * survey.weights[:, None]
         )
 
-    def model(self, kernel: Kernel, n_kernels: int, n_classes: int) -> MixtureModel:
+    def model(self, kernel: Kernel, encoding: Encoding, n_kernels: int, n_classes: int) -> MixtureModel:
         if (count := self.resp.shape[1]) != n_kernels:
             raise ValueError(f"init has {count} different labels, but n_kernels is {n_kernels}.")
         shares = self.resp.sum(axis=0) / self.resp.sum()
-        return MixtureModel(kernel, kernel.init(self.X, self.resp), np.tile(shares[:, None], n_classes))
+        return MixtureModel(
+            kernel, kernel.init(encoding.encode(self.X), self.resp), np.tile(shares[:, None], n_classes)
+        )
 
 
-def _spikes(kernel: Kernel) -> dict[int, list[float]]:
-    findings = kernel.findings if isinstance(kernel, Screened) else {}
-    return {column: list(finding.spikes) for column, finding in findings.items() if finding.spikes}
+def _spikes(encoding: Encoding) -> dict[int, list[float]]:
+    return {column: list(encoding.findings[column].spikes) for column in encoding.spiked}
 
 
-def checked_start(start: MixtureModel, kernel: Kernel, survey: Survey, n_kernels: int) -> MixtureModel:
-    """A model to start from must fit the family, the classes and the columns. It need not know the spikes."""
+def checked_start(start: MixtureModel, kernel: Kernel, survey: EncodedSurvey, n_kernels: int) -> MixtureModel:
+    """A model to start from must fit the family, classes and columns. It may lack spikes and wild cells."""
     n_classes, n_features = len(survey.totals) - 1, len(survey.names)
     if start.n_classes != n_classes:
         raise ValueError(f"The starting model has {start.n_classes} classes, but the data has {n_classes}.")
     params, own = dict(start.params), kernel.init(survey.X, survey.weights[:, None])
-    if _spikes(start.kernel) != _spikes(kernel):
-        params.pop(SPIKES, None)
-        params |= {SPIKES: own[SPIKES].repeat(start.n_kernels, axis=0)} if _spikes(kernel) else {}
+    if not isinstance(start, EncodedModel) or _spikes(start.encoding) != _spikes(survey.encoding):
+        params.pop(Spikes.parameter, None)
+    for name in (Spikes.parameter, WILD):
+        if name in own:
+            params.setdefault(name, own[name].repeat(start.n_kernels, axis=0))
+        else:
+            params.pop(name, None)
     try:
         start = MixtureModel(kernel, params, start.weights, start.class_prior, start.z, start.parents)
     except ValueError as error:

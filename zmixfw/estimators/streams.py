@@ -6,30 +6,32 @@ import attrs
 import numpy as np
 
 from zmixfw.compute.rows import Batch, MemoryRows, Rows, cut
-from zmixfw.data.columns import declared_levels, in_order, merge_levels
+from zmixfw.data.columns import merge_levels
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Source
+from zmixfw.encoding import EncodedModel
 from zmixfw.engine.stepwise import absorb
 from zmixfw.estimators import setup
+from zmixfw.estimators.evidence import train_by_evidence
 from zmixfw.estimators.fitted import Fitted, Stream
-from zmixfw.estimators.strange import Judge, OrdinaryRows, draws
-from zmixfw.estimators.training import Options, continuation, result, train
+from zmixfw.estimators.outliers import OrdinaryRows, OutlierTest, draws
+from zmixfw.estimators.seen import Seen
+from zmixfw.estimators.training import Options, continuation, result
 from zmixfw.survey import Survey
 from zmixfw.survey.sketch import SAMPLE_ROWS, Sketch, sketch
 
 WARM_UP_ROWS = 4096
 WARM_UP_CLASS_ROWS = 256
-MIN_STRANGE_ROWS = 10
+MIN_OUTLIERS = 10
 
 
 def begin(options: Options, source: Source, schema: Schema) -> Fitted:
     """Train on the first batch, whose own schema is given."""
-    schema = _with_levels(schema, source, schema)
     rows = source.rows(schema.batches)
     batch = sketch(rows, len(schema.classes))
     if not batch.totals[:-1].any():
         raise ValueError("The first batch has no labelled row. Start with one that has.")
-    fitted = train(options, schema, schema.survey(rows, batch.looked_over(rows)))
+    fitted = train_by_evidence(options, schema, schema.survey(rows, batch.looked_over(rows)))
     return attrs.evolve(fitted, stream=Stream(batch, batch.totals))
 
 
@@ -38,7 +40,7 @@ def go_on(options: Options, fitted: Fitted, source: Source, found: Schema) -> Fi
     known, seen, stream = fitted.schema, fitted.seen, fitted.stream or _imagined(fitted)
     if not np.array_equal(found.classes, known.classes):
         raise ValueError(f"classes must stay {known.classes.tolist()}, as in the first call.")
-    schema = attrs.evolve(_with_levels(known, source, found), weighed=known.weighed.merge(found.weighed))
+    schema = attrs.evolve(_with_levels(known, found), weighed=known.weighed.merge(found.weighed))
     has_new_levels = schema.columns.levels != known.columns.levels
     if has_new_levels and not stream:
         warnings.warn("New levels count as missing cells, as the family has no sampler.", stacklevel=3)
@@ -46,58 +48,65 @@ def go_on(options: Options, fitted: Fitted, source: Source, found: Schema) -> Fi
     rows = source.rows(schema.batches)
     batch = sketch(rows, len(schema.classes))
     ranged = attrs.evolve(batch, low=np.fmin(seen.low, batch.low), high=np.fmax(seen.high, batch.high))
-    survey = ranged.bare_survey(rows, schema.columns.names, schema.columns.n_levels)
-    fitted.model.kernel.check_data(survey, fitted.n_kernels)
+    survey = schema.survey(rows, ranged)
+    fitted.kernel.check_data(fitted.model.encoding.survey(survey), fitted.n_kernels)
 
-    judge = Judge.of(fitted)
-    strange, ordinary = judge.weigh(rows)
+    test = OutlierTest.of(fitted)
+    outliers, ordinary = test.weigh(rows)
     if stream:
-        stream = attrs.evolve(stream, sketch=stream.sketch.merge(batch), strange=stream.strange + strange)
+        stream = attrs.evolve(stream, sketch=stream.sketch.merge(batch), outliers=stream.outliers + outliers)
         now_varies = (seen.low == seen.high) & (survey.low < survey.high)
+        has_new_levels |= fitted.model.encoding.has_new_level(survey.X)
         if has_new_levels or now_varies.any() or _is_due(stream):
-            return _started_again(options, schema, stream, rows, strange)
+            return _started_again(options, schema, stream, rows, outliers)
     fitted = attrs.evolve(fitted, schema=schema)
     return attrs.evolve(
-        _stepped(options, fitted, survey, judge if strange else None) if ordinary else fitted, stream=stream
+        _stepped(options, fitted, survey, test if outliers else None) if ordinary else fitted, stream=stream
     )
 
 
-def _with_levels(known: Schema, source: Source, found: Schema) -> Schema:
-    """Add a batch's levels, and those that its columns' types allow."""
-    columns = known.columns
-    declared = source.reduce(lambda part: declared_levels(part.X, columns.levels), merge_levels)
-    grown = columns.extended(found.columns.levels).extended({c: in_order(own) for c, own in declared.items()})
-    return attrs.evolve(known, columns=grown)
+def _with_levels(known: Schema, found: Schema) -> Schema:
+    """Add a batch's levels. One that was rare gets a code once a second row has it."""
+    counts = merge_levels(known.level_counts, found.level_counts)
+    return attrs.evolve(known, columns=known.columns.extended(counts), level_counts=counts)
 
 
 def _is_due(stream: Stream) -> bool:
-    """Whether strange rows have piled up, or the stream or a class was small and has doubled."""
+    """Whether outliers have piled up, or the stream or a class was small and has doubled."""
     now, then = (np.append(totals[:-1], totals.sum()) for totals in (stream.sketch.totals, stream.fitted))
     was_small = then < np.append(np.full(len(then) - 1, WARM_UP_CLASS_ROWS), WARM_UP_ROWS)
     has_doubled = (was_small & (now > 0) & (now >= 2 * then)).any()
-    return bool(has_doubled or stream.strange >= max(stream.patience * now[-1], MIN_STRANGE_ROWS))
+    return bool(has_doubled or stream.outliers >= max(stream.patience * now[-1], MIN_OUTLIERS))
 
 
-def _started_again(options: Options, schema: Schema, stream: Stream, rows: Rows, strange: float) -> Fitted:
-    fitted, totals = train(options, schema, schema.survey(rows, stream.sketch).sample()), stream.sketch.totals
+def _started_again(options: Options, schema: Schema, stream: Stream, rows: Rows, outliers: float) -> Fitted:
+    fitted, totals = (
+        train_by_evidence(options, schema, schema.survey(rows, stream.sketch).sample()),
+        stream.sketch.totals,
+    )
     fresh = Stream(stream.sketch, totals)
-    if Judge.of(fitted).weigh(rows)[0] > strange / 2:  # it did not help, as with heavy tails, so wait longer
+    if (
+        OutlierTest.of(fitted).weigh(rows)[0] > outliers / 2
+    ):  # it did not help, as with heavy tails, so wait longer
         fresh = attrs.evolve(fresh, patience=2 * stream.patience)
     return attrs.evolve(fitted, seen=attrs.evolve(fitted.seen, totals=totals), stream=fresh)
 
 
-def _stepped(options: Options, fitted: Fitted, survey: Survey, judge: Judge | None) -> Fitted:
-    """One step of stepwise EM, without the rows that `judge` finds strange."""
+def _stepped(options: Options, fitted: Fitted, survey: Survey, test: OutlierTest | None) -> Fitted:
+    """One step of stepwise EM, without the rows that `test` takes for outliers."""
     schema, before, ordinary = fitted.schema, fitted.seen.totals, survey.X
     for k in np.flatnonzero((before[:-1] == 0) & (survey.totals[:-1] > 0)):
         raise ValueError(
             f"The class {schema.classes.tolist()[k]!r} had no rows when this model was saved, so "
             "it has no kernels. Start the stream afresh."
         )
-    if judge:
-        ordinary = ordinary[~judge.is_strange(Batch(ordinary, survey.labels, None))]
-        survey = attrs.evolve(survey, rows=OrdinaryRows(survey.rows, judge))
-    seen, members = fitted.seen.widened(survey, ordinary), []
+    if test:
+        ordinary = ordinary[~test.is_outlier(Batch(ordinary, survey.labels, None))]
+        survey = attrs.evolve(survey, rows=OrdinaryRows(survey.rows, test))
+    seen, members = Seen(before + survey.totals, survey.low, survey.high), []
+    fitted = attrs.evolve(
+        fitted, model=EncodedModel.of(fitted.model, fitted.model.encoding.widened(ordinary))
+    )
     for member in fitted.members:
         problem = continuation(fitted, member, survey).replace(
             class_prior=setup.class_prior(options.class_prior, schema.classes, seen.totals),

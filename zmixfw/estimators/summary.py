@@ -107,7 +107,7 @@ def _overall(fitted: Fitted, is_classifier: bool, unit: str) -> Iterator[str]:
         yield f"Chosen: {fitted.choice}."
     if not fitted.converged:
         yield f"Training has not converged after {counted(fitted.n_iter, 'iteration')}."
-    found = [f"In {names[c]}: {own}." for c, own in fitted.seen.findings.items() if own.sets_cells_aside]
+    found = [f"In {names[c]}: {own}." for c, own in fitted.findings.items() if own.is_notable]
     yield from found[:FINDINGS_SHOWN]
     if found[FINDINGS_SHOWN:]:
         yield f"findings_ has {counted(len(found) - FINDINGS_SHOWN, 'more column')}."

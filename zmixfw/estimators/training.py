@@ -1,7 +1,7 @@
 """Training: a function from options and surveyed rows to a fitted value."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
@@ -9,12 +9,15 @@ import numpy as np
 from zmixfw.arrays import Array
 from zmixfw.constraints import Constraint
 from zmixfw.data.schema import Schema
+from zmixfw.encoding import EncodedModel, EncodedSurvey
 from zmixfw.engine import Fit, Member, Problem
 from zmixfw.engine.state import Journal
 from zmixfw.estimators import setup
 from zmixfw.estimators.fitted import Fitted
+from zmixfw.estimators.layouts import Layout
+from zmixfw.estimators.preparation import Hypotheses, prepare
 from zmixfw.estimators.seen import Seen
-from zmixfw.kernels import Kernel
+from zmixfw.kernels import Categorical, FullGaussian, Kernel
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey
 from zmixfw.trainers import Trainer
@@ -28,10 +31,11 @@ def silence() -> None:
 class Options:
     """An estimator's options, checked, with instances in place of names and a seed drawn.
 
-    While `n_kernels` is None, `choose` settles it, and trains. It calls `report` after each trial.
+    While `n_kernels` is None, `choose` settles it, and trains. It calls `report` after each trial. While
+    `kernel` is None, the table's columns settle it.
     """
 
-    kernel: Kernel
+    kernel: Kernel | None
     constraint: Constraint
     trainer: Trainer
     n_kernels: int | None
@@ -44,15 +48,27 @@ class Options:
     tol: float
     is_tol_given: bool
     seed: int
+    preprocess: Any = "auto"
+    hypotheses: Hypotheses = attrs.field(factory=Hypotheses)
     journal: Journal | None = None
     report: Callable[[], object] = silence
 
     def replace(self, **changes: Any) -> "Options":
         return attrs.evolve(self, **changes)
 
+    def family(self, survey: Survey) -> Kernel:
+        if self.kernel is not None:
+            return self.kernel
+        is_started_plainly = isinstance(self.init, MixtureModel) and not isinstance(self.init, EncodedModel)
+        if len(survey.totals) == 2 and self.preprocess and not is_started_plainly:
+            return Layout.for_given_count(survey).usual_kernel()
+        return Categorical() if survey.n_levels.all() else FullGaussian()
+
     @property
     def parts(self) -> list[str]:
-        return [type(part).__name__ for part in (self.kernel, self.constraint, self.trainer)]
+        return [
+            type(part).__name__ for part in (self.kernel or FullGaussian(), self.constraint, self.trainer)
+        ]
 
 
 def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
@@ -60,9 +76,13 @@ def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
         return options.choose(options, schema, survey)
     init, constraint = options.init, options.constraint
     groups = init if isinstance(init, np.ndarray) else None
-    kernel = setup.bind(setup.kernel_for(options.kernel, schema.columns), survey, options.n_kernels, groups)
+    seen = Seen.of(survey)
+    kernel, survey = prepare(
+        options.family(survey), schema.columns, survey, options.preprocess, options.hypotheses
+    )
+    kernel = setup.bind(kernel, survey, options.n_kernels, groups)
     if isinstance(init, setup.Seeds):
-        init = init.model(kernel, options.n_kernels, len(schema.classes))
+        init = init.model(kernel, survey.encoding, options.n_kernels, len(schema.classes))
     if isinstance(init, MixtureModel):
         init = setup.checked_start(init, kernel, survey, options.n_kernels)
         constraint = constraint.resumed(init.z)
@@ -84,7 +104,7 @@ def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
         journal=options.journal,
     )
     fit = options.trainer.fit(options.trainer.prepared(problem))
-    return result(options, schema, problem, fit.members, [run.history for run in fit.runs])
+    return result(options, schema, problem, fit.members, [run.history for run in fit.runs], seen)
 
 
 def train_on(options: Options, fitted: Fitted, survey: Survey) -> Fitted:
@@ -106,15 +126,16 @@ def result(
     problem: Problem,
     members: list[Member],
     history: list[Array],
-    seen: Seen | None = None,
+    seen: Seen,
 ) -> Fitted:
-    """The fitted value of a problem's trained mixtures. `seen` defaults to what its survey shows."""
-    seen = seen or Seen.of(problem.survey, setup.kernel_for(options.kernel, schema.columns))
-    model = Fit(members, []).model(problem)
+    """The fitted value of a problem's trained mixtures."""
+    encoding = cast(EncodedSurvey, problem.survey).encoding
+    model = EncodedModel.of(Fit(members, []).model(problem), encoding, kernel=problem.kernel.unpenalised())
     return Fitted(
         schema=schema,
         seen=seen,
         model=model,
+        kernel=problem.kernel,
         members=members,
         n_kernels=problem.n_kernels,
         n_parameters=count_parameters(
@@ -140,10 +161,11 @@ def count_parameters(
 
 def continuation(fitted: Fitted, member: Member, survey: Survey) -> Problem:
     """The problem that one of a fitted value's mixtures was last trained on, with other rows."""
+    survey = fitted.model.encoding.survey(survey)
     return Problem(
         rows=survey.rows,
         survey=survey,
-        kernel=fitted.model.kernel,
+        kernel=fitted.kernel,
         constraint=member.constraint,
         n_kernels=len(member.r),
         classes=fitted.schema.classes,

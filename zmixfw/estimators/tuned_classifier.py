@@ -15,6 +15,7 @@ from zmixfw.estimators.average import Tuned, Voter
 from zmixfw.estimators.base import fitted_attribute
 from zmixfw.estimators.calibration import VOTES
 from zmixfw.estimators.classifier import MixtureClassifier
+from zmixfw.estimators.evidence import without_needless_hypothesis
 from zmixfw.estimators.labelled import Labelled
 from zmixfw.estimators.progress import progress_bar
 from zmixfw.estimators.seen import Seen
@@ -23,7 +24,7 @@ from zmixfw.estimators.training import Options
 from zmixfw.estimators.tuning.candidates import Candidate, default_parts, quick, refined
 from zmixfw.estimators.tuning.folds import MAX_TUNING_ROWS, tuning_rows
 from zmixfw.estimators.tuning.search import Effort, Folds, Trial, refit, search
-from zmixfw.kernels import FullGaussian, Transformed
+from zmixfw.kernels import Transformed
 from zmixfw.survey import Survey
 
 
@@ -38,7 +39,7 @@ class MixtureClassifierCV(Labelled):
             means normal scores of the numeric columns. One that sets `n_kernels` keeps it. Default: full,
             diagonal and Student-t kernels, at several shrinkages, on both scales, separate and adaptive.
         cv: A number of folds, a splitter, or pairs of row numbers. Default: 5 below 1500 rows, and else 3.
-        class_prior, unlabeled, random_state, verbose: As in `MixtureClassifier`.
+        class_prior, unlabeled, random_state, verbose, missing_values, preprocess: As in `MixtureClassifier`.
         n_jobs: Processes that try candidates, as in scikit-learn. Default: 1.
 
     Attributes:
@@ -82,6 +83,8 @@ class MixtureClassifierCV(Labelled):
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int | str = 0,
+        missing_values: Any = None,
+        preprocess: bool | str = "auto",
     ) -> None:
         self.candidates = candidates
         self.cv = cv
@@ -90,6 +93,8 @@ class MixtureClassifierCV(Labelled):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.missing_values = missing_values
+        self.preprocess = preprocess
 
     def _candidates(self, usual: Options, whole: Survey) -> list[Candidate]:
         if self.candidates is None:
@@ -108,6 +113,8 @@ class MixtureClassifierCV(Labelled):
         for scale, estimator in given:
             seed = usual.seed if estimator.random_state is None else estimator.random_state
             source = clone(estimator).set_params(class_prior=None, verbose=0, random_state=seed)
+            if self.preprocess != "auto":
+                source.set_params(preprocess=self.preprocess)
             if scale == "ranks":
                 source.set_params(kernel=Transformed(family=source.kernel or "full"))
             candidates.append(Candidate(source.options(), quick=False, source=source))
@@ -124,8 +131,8 @@ class MixtureClassifierCV(Labelled):
 
     def _tune(self, source: Source, groups: Any) -> Tuned:
         schema, usual = (
-            Schema.discover(source, self.unlabeled),
-            MixtureClassifier(random_state=self.random_state).options(),
+            Schema.discover(source, self.unlabeled, None, self.missing_values),
+            MixtureClassifier(random_state=self.random_state, preprocess=self.preprocess).options(),
         )
         whole = schema.survey(source.rows(schema.batches))
         class_prior, candidates = (
@@ -150,7 +157,7 @@ class MixtureClassifierCV(Labelled):
 
         return Tuned(
             schema=schema,
-            seen=Seen.of(whole, setup.kernel_for(FullGaussian(), schema.columns)),
+            seen=Seen.of(whole),
             voters=sorted(
                 progress_bar("Refitting", self.verbose, voters, total=len(refits)),
                 key=lambda voter: -voter.weight,
@@ -183,6 +190,5 @@ def _voter(trial: Trial, weight: float, schema: Schema, whole: Survey, seed: int
     candidate, options = trial.candidate, trial.candidate.options
     parts = {"n_kernels": options.n_kernels, "kernel": options.kernel, "constraint": options.constraint}
     estimator = clone(candidate.source or MixtureClassifier(), safe=True).set_params(**parts)
-    return Voter(
-        estimator.holding(refit(trial, schema, whole, seed, copy)), candidate.scale, trial.temperature, weight
-    )
+    fitted = without_needless_hypothesis(refit(trial, schema, whole, seed, copy), whole)
+    return Voter(estimator.holding(fitted), candidate.scale, trial.temperature, weight)

@@ -1,7 +1,8 @@
 """Kernel families: the contract, and the built-in ones."""
 
 from zmixfw.kernels.base import Kernel
-from zmixfw.kernels.categorical import Categorical
+from zmixfw.kernels.categorical import Categorical, Spikes
+from zmixfw.kernels.contaminated import Contaminated
 from zmixfw.kernels.evaluator import Block, Evaluator
 from zmixfw.kernels.gaussian.factor import FactorAnalyser
 from zmixfw.kernels.gaussian.families import DiagonalGaussian, FullGaussian, SphericalGaussian, TiedGaussian
@@ -10,28 +11,26 @@ from zmixfw.kernels.gaussian.prior import ScaledKernel
 from zmixfw.kernels.gaussian.student import StudentT
 from zmixfw.kernels.pool import Pool
 from zmixfw.kernels.product import Product
-from zmixfw.kernels.screened import Screened
 from zmixfw.kernels.support import Support
 from zmixfw.kernels.transformed import Transformed
 from zmixfw.kernels.uniform import Uniform
-from zmixfw.survey.findings import Finding
 
 __all__ = [
     "FORMS",
     "Block",
     "Categorical",
+    "Contaminated",
     "DiagonalGaussian",
     "Evaluator",
     "FactorAnalyser",
-    "Finding",
     "FullGaussian",
     "Kernel",
     "NamedForm",
     "Pool",
     "Product",
     "ScaledKernel",
-    "Screened",
     "SphericalGaussian",
+    "Spikes",
     "StudentT",
     "Support",
     "TiedGaussian",

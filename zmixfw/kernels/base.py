@@ -1,8 +1,8 @@
 """The contract for a family of kernels."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,21 @@ from zmixfw.kernels.evaluator import Evaluator
 from zmixfw.kernels.support import Support, check_cells, check_rows
 from zmixfw.part import Part
 from zmixfw.survey import Survey
+
+
+class Transform(NamedTuple):
+    """How a family wants to see a column: through given `knots`, as normal scores, or with censored ends."""
+
+    knots: Any = None
+    to_scores: bool = False
+    censored: bool = False
+
+
+class Resolved(NamedTuple):
+    """A family with its columns settled, and by column number what it leaves to the table's encoding."""
+
+    kernel: "Kernel"
+    transforms: Mapping[int, Transform]
 
 
 class Kernel(Part):
@@ -167,9 +182,17 @@ class Kernel(Part):
         """
         return self
 
+    def resolved(self, survey: Survey) -> Resolved:
+        """The family that is trained on these columns. Only one that holds other families needs this."""
+        return Resolved(self, {})
+
     def screens(self, survey: Survey) -> Array:
-        """(d,): in which columns spikes, sentinels and wild cells should reach the family as missing."""
-        return np.zeros(len(survey.names), dtype=bool)
+        """(d,): the columns that `preprocess="auto"` may encode. Default: all, but none with no prior."""
+        return np.full(len(survey.names), getattr(self, "prior_strength", None) != 0)
+
+    def unpenalised(self) -> Self:
+        """The bound family with a true density, if `log_density` holds a term that only steadies training."""
+        return self
 
     def collapsed(self, params: Arrays, rows: Array) -> Array:
         """(M,): which kernels owe their likelihood to having shrunk onto a few independent `rows` (M,).
@@ -181,7 +204,9 @@ class Kernel(Part):
     def embed(self, survey: Survey) -> Array:
         """Coordinates (s, any) in which starts measure distance. Default: the standardised columns."""
         centred, variances = survey.centred()
-        variances = variances + survey.steps**2 / 2  # or else the two values of a flag look like clusters
+        variances = (
+            variances + survey.mean_steps**2 / 2
+        )  # or else the two values of a flag look like clusters
         return centred / np.sqrt(np.where(variances > 0, variances, 1))
 
     def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:

@@ -1,6 +1,7 @@
 """Kernels for columns of categories."""
 
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -31,6 +32,7 @@ class Categorical(Kernel):
         tied: All kernels have the same probabilities, so the columns favour none. Default: False.
         exclusive: The columns hold 0 and 1, with at most one 1 in a row, as one-hot columns do. A column's
             probabilities then apply where none before it is 1. Default: False.
+        pooled: Set in `fit`. By column, the level that stands for all rare ones, and is never drawn.
 
     Example:
         >>> coin = Categorical(levels=[[0, 1]])
@@ -44,6 +46,8 @@ class Categorical(Kernel):
     levels: Any = None
     tied: bool = False
     exclusive: bool = False
+    pooled: Any = None
+    parameter: ClassVar[str] = "probabilities"
     support = Support(values="seen")
 
     @property
@@ -83,7 +87,7 @@ class Categorical(Kernel):
 
     def domains(self) -> Domains:
         sizes = None if self.levels is None else tuple(self._sizes.tolist())
-        return {"probabilities": Simplex(sizes=sizes, tied=self.tied)}
+        return {self.parameter: Simplex(sizes=sizes, tied=self.tied)}
 
     def embed(self, survey: Survey) -> Array:
         if self.tied:
@@ -95,7 +99,7 @@ class Categorical(Kernel):
         return np.hstack(indicators).astype(float)
 
     def bind(self, survey: Survey, groups: Array) -> Self:
-        bound = self._with_levels(survey)
+        bound = self._with_levels(survey).replace(pooled=survey.pooled or None)
         if not isinstance(self.prior_shares, str):
             if self.prior_shares is not None and np.shape(self.prior_shares) != (bound._sizes.sum(),):
                 raise ValueError(
@@ -103,7 +107,7 @@ class Categorical(Kernel):
                 )
             return bound
         counts = (bound._indicators(survey.X).T @ survey.weights)[None] + 1
-        return bound.replace(prior_shares=bound._shares(counts, counts)["probabilities"][0])
+        return bound.replace(prior_shares=bound._shares(counts, counts)[self.parameter][0])
 
     def _with_levels(self, survey: Survey) -> Self:
         if self.levels is not None:
@@ -146,7 +150,7 @@ class Categorical(Kernel):
     def _shares(self, counts: Array, empty: Array) -> Arrays:
         counts = np.tile(counts.sum(axis=0), (len(counts), 1)) if self.tied else counts
         totals = np.add.reduceat(counts, self._sizes.cumsum() - self._sizes, axis=1).repeat(self._sizes, 1)
-        return {"probabilities": np.divide(counts, totals, out=np.array(empty), where=totals > 0)}
+        return {self.parameter: np.divide(counts, totals, out=np.array(empty), where=totals > 0)}
 
     def init(self, X: Array, resp: Array) -> Arrays:
         # EM never revives a probability of 0, so the start is smoothed even without a prior.
@@ -154,26 +158,24 @@ class Categorical(Kernel):
         return self._shares(counts, counts)
 
     def log_density(self, params: Arrays, X: Array) -> Array:
-        densities: Array = self._indicators(X) @ log(params["probabilities"]).T
+        densities: Array = self._indicators(X) @ log(params[self.parameter]).T
         return densities
 
     def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
         return {"counts": (self._indicators(X).T @ resp).T}
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
-        return self._shares(stats["counts"] + self._pseudo_counts, params["probabilities"])
+        return self._shares(stats["counts"] + self._pseudo_counts, params[self.parameter])
 
     def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
         simplex = Simplex(sizes=(*self._sizes.tolist(),))
-        return (
-            {} if self.tied else {"probabilities": simplex.slopes(params["probabilities"], stats["counts"])}
-        )
+        return {} if self.tied else {self.parameter: simplex.slopes(params[self.parameter], stats["counts"])}
 
     def evaluator(self, params: Arrays) -> Evaluator:
         return _CategoricalPass(self, params)
 
     def log_prior(self, params: Arrays) -> Array:
-        log_prior: Array = xlogy(self._pseudo_counts, params["probabilities"]).sum(axis=1)
+        log_prior: Array = xlogy(self._pseudo_counts, params[self.parameter]).sum(axis=1)
         return log_prior
 
     def _values(self, places: list[Array]) -> Array:
@@ -181,42 +183,82 @@ class Categorical(Kernel):
             [np.take(levels, own) for levels, own in zip(self.levels, places, strict=True)]
         )
 
+    def _nameable(self, params: Arrays) -> Iterator[Array]:
+        """Each column's probabilities (M, levels), given that the level is no pooled one if it has others."""
+        for column, span in enumerate(self._spans()):
+            shares = params[self.parameter][:, span]
+            if column in (self.pooled or {}) and shares.shape[1] > 1:
+                shares = (shares + 1e-300) * (np.arange(shares.shape[1]) != self.pooled[column])
+            yield shares / shares.sum(axis=1, keepdims=True)
+
     def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
         if self.exclusive:
             return self.draw_missing(params, np.full((len(kernels), len(self.levels)), np.nan), kernels, rng)
-        below = (params["probabilities"][:, span].cumsum(axis=1)[kernels, :-1] for span in self._spans())
+        below = (shares.cumsum(axis=1)[kernels, :-1] for shares in self._nameable(params))
         return self._values([(shares < rng.random((len(kernels), 1))).sum(axis=1) for shares in below])
 
     def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
         if self.exclusive:
-            chances = resp @ one_hot.outcomes(params["probabilities"][:, 1::2]) * one_hot.allowed(X)
+            chances = resp @ one_hot.outcomes(params[self.parameter][:, 1::2]) * one_hot.allowed(X)
             return one_hot.rows_of(chances.argmax(axis=1), X.shape[1])
-        return self._values([(resp @ params["probabilities"][:, span]).argmax(1) for span in self._spans()])
+        return self._values([(resp @ shares).argmax(axis=1) for shares in self._nameable(params)])
 
     def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
         if not self.exclusive:
             return self.sample(params, kernels, rng)
-        below = (one_hot.outcomes(params["probabilities"][:, 1::2])[kernels] * one_hot.allowed(X)).cumsum(
+        below = (one_hot.outcomes(params[self.parameter][:, 1::2])[kernels] * one_hot.allowed(X)).cumsum(
             axis=1
         )
         return one_hot.rows_of((below < below[:, -1:] * rng.random((len(X), 1))).sum(axis=1), X.shape[1])
 
     def check_shapes(self, params: Arrays) -> None:
-        if self.levels is None or params["probabilities"].shape[1:] != (self._sizes.sum(),):
+        if self.levels is None or params[self.parameter].shape[1:] != (self._sizes.sum(),):
             raise ValueError("Categorical needs levels, and a column of probabilities for each of them.")
+
+
+class Spikes(Categorical):
+    """For the columns in which an encoding says which point mass a cell is at: "spikes" (M, L).
+
+    For each column with point masses, that holds the probability of each, and then that of any other value.
+
+    Example:
+        >>> from zmixfw import Mixture
+        >>> X = np.append(np.zeros(60), np.linspace(2000, 4000, 40))[:, None]
+        >>> Mixture().fit(X).model_.params["spikes"].round(2)
+        array([[0.6, 0.4]])
+    """
+
+    parameter: ClassVar[str] = "spikes"
+
+    def init(self, X: Array, resp: Array) -> Arrays:
+        # Rows often cannot tell which kernel a point mass belongs to, so a smoothed start would drift.
+        counts = self.statistics({}, X, resp)["counts"] + self._pseudo_counts + 1e-300
+        return self._shares(counts, counts)
+
+    def embed(self, survey: Survey) -> Array:
+        return 1.5 * super().embed(survey)  # as far apart as the two halves of a standardised column
 
 
 class _CategoricalPass(Evaluator):
     """Finds each block's levels once, for both the densities and the counts."""
 
+    kernel: Categorical
+
     def __init__(self, kernel: Categorical, params: Arrays) -> None:
-        self.kernel, self.params, self.logs = kernel, params, log(params["probabilities"]).T
-        self.block_rows = max(2**19 // (self.logs.shape[1] + len(kernel.levels)), 64)
+        self.kernel, self.params, self.logs = kernel, params, log(params[kernel.parameter]).T
+        self.block_rows = max(2**19 // (self.logs.shape[1] + 3 * len(kernel.levels)), 64)
+        self.columns, self.levels = (
+            np.arange(len(sizes := kernel._sizes)).repeat(sizes),
+            np.hstack(kernel.levels),
+        )
+        # With few levels, a dense product is faster. It would turn a probability of 0 into NaN.
+        self.is_dense = len(self.levels) < 6 * len(sizes) + 16 and self.logs.min() > -np.inf
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
-        indicators, logs = self.kernel._indicators(X), self.logs[:, kernels]
-        # With few levels, a dense product is faster. It would turn a chance of 0 into NaN.
-        if len(logs) < 6 * X.shape[1] and logs.shape[1] > 8 and logs.min() > -np.inf:
-            dense = indicators.toarray()
-            return logs.T @ dense.T, lambda resp: {"counts": resp @ dense}
+        logs = self.logs[:, kernels]
+        if self.is_dense:
+            cells = (one_hot.asked(X) if self.kernel.exclusive else X).T
+            dense = np.equal(cells[self.columns], self.levels[:, None], out=np.empty((len(logs), len(X))))
+            return logs.T @ dense, lambda resp: {"counts": resp @ dense.T}
+        indicators = self.kernel._indicators(X)
         return np.ascontiguousarray((indicators @ logs).T), lambda resp: {"counts": (indicators.T @ resp.T).T}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from zmixfw.arrays import Arrays
 from zmixfw.domains import Domains
@@ -44,6 +44,14 @@ class Composite(Kernel):
 
     def _groups(self) -> list[Group]:
         raise NotImplementedError
+
+    def _with(self, function: Callable[[Group], Kernel]) -> Self:
+        """A copy with another family for each group."""
+        pairs = [(function(group), group.share) for group in self._groups()]
+        return self.replace(parts=pairs[: len(self.parts)], rest=None if self.rest is None else pairs[-1][0])
+
+    def unpenalised(self) -> Self:
+        return self._with(lambda group: group.family.unpenalised())
 
     def _params(self, function: Callable[[Group], Any]) -> dict[str, Any]:
         return {group.names[own]: value for group in self._groups() for own, value in function(group).items()}

@@ -7,7 +7,7 @@ import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, count_kernels, normalise, take
 from zmixfw.domains import Domains, Fixed
-from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.base import Kernel, Resolved
 from zmixfw.kernels.composite import Composite, Group, groups_of
 from zmixfw.kernels.evaluator import Evaluator, Summarise
 from zmixfw.kernels.shortcuts import evaluator_for, solver_for
@@ -45,10 +45,6 @@ class Pool(Composite):
         for number, group in enumerate(self._groups()):
             if len(own := np.flatnonzero(params[FAMILIES] == number)):
                 yield group, own, take(group.params(params), own)
-
-    def _with(self, function: Callable[[Group], Kernel]) -> Self:
-        pairs = [(function(group), group.share) for group in self._groups()]
-        return self.replace(parts=pairs[: len(self.parts)], rest=None if self.rest is None else pairs[-1][0])
 
     def _numbers(self, n_kernels: int) -> Array:
         ends = np.cumsum([count for _, count in self.parts])
@@ -99,6 +95,15 @@ class Pool(Composite):
     def supports(self, n_features: int) -> list[Support]:
         offered = zip(*(family.supports(n_features) for family in self._families()), strict=True)
         return [next((one for one in own if one != Support()), own[0]) for own in offered]
+
+    def resolved(self, survey: Survey) -> Resolved:
+        """All the families see the same columns, so a transform for one is for all."""
+        found = [family.resolved(survey) for family in self._families()]
+        pairs = [(family.kernel, count) for family, (_, count) in zip(found, self.parts, strict=False)]
+        pool = self.replace(parts=pairs, rest=None if self.rest is None else found[-1].kernel)
+        return Resolved(
+            pool, {c: transform for family in found for c, transform in family.transforms.items()}
+        )
 
     def screens(self, survey: Survey) -> Array:
         return np.asarray(np.all([family.screens(survey) for family in self._families()], axis=0))

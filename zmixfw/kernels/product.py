@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index
-from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.base import Kernel, Resolved, Transform
 from zmixfw.kernels.categorical import Categorical
 from zmixfw.kernels.composite import Composite, Group, groups_of, join
 from zmixfw.kernels.evaluator import Evaluator, Summarise
 from zmixfw.kernels.shortcuts import evaluator_for, solver_for
 from zmixfw.kernels.support import Support, grouped
 from zmixfw.survey import Survey
+
+# Every step of training asks for a product's groups several times.
+_GROUPS = WeakKeyDictionary["Product", tuple[Any, list[Group]]]()
 
 
 class Product(Composite):
@@ -35,7 +39,12 @@ class Product(Composite):
 
     def _groups(self) -> list[Group]:
         """The groups of a bound product, whose `parts` cover all columns by number."""
-        return groups_of(self._families()[: len(self.parts)], [list(columns) for _, columns in self.parts])
+        if (known := _GROUPS.get(self)) is None or known[0] is not self.parts:
+            groups = groups_of(
+                self._families()[: len(self.parts)], [list(columns) for _, columns in self.parts]
+            )
+            _GROUPS[self] = known = self.parts, groups
+        return known[1]
 
     def _columns(self, n_rows: int, function: Callable[[Group], Array]) -> Array:
         groups = self._groups()
@@ -108,6 +117,14 @@ class Product(Composite):
                     supports[columns[place]] = own
         return supports
 
+    def resolved(self, survey: Survey) -> Resolved:
+        parts, transforms = [], dict[int, Transform]()
+        for family, selected in self._assign(survey):
+            found = family.resolved(selected)
+            parts.append((found.kernel, _places(selected, survey)))
+            transforms |= found.transforms
+        return Resolved(self.replace(parts=parts, rest=None), transforms)
+
     def screens(self, survey: Survey) -> Array:
         screened = [own.columns[family.screens(own)] for family, own in self._assign(survey)]
         return np.isin(survey.columns, np.concatenate(screened))
@@ -121,15 +138,11 @@ class Product(Composite):
         return np.hstack([family.embed(own) for family, own in self._assign(survey)])
 
     def bind(self, survey: Survey, groups: Array) -> Self:
-        place = {column: place for place, column in enumerate(survey.columns)}
-        parts = [
-            (family.bind(own, groups), [place[column] for column in own.columns])
-            for family, own in self._assign(survey)
-        ]
+        parts = [(family.bind(own, groups), _places(own, survey)) for family, own in self._assign(survey)]
         return self.replace(parts=parts, rest=None)
 
     def solver(self, frozen: Collection[str]) -> Kernel | None:
-        return self.replace(parts=[(solver_for(g.family, g.frozen(frozen)), g.share) for g in self._groups()])
+        return self._with(lambda g: solver_for(g.family, g.frozen(frozen)))
 
     def evaluator(self, params: Arrays) -> Evaluator:
         return _ProductPass(self._groups(), params)
@@ -184,13 +197,14 @@ class Product(Composite):
 
 class _ProductPass(Evaluator):
     def __init__(self, groups: list[Group], params: Arrays) -> None:
-        self.groups = groups
+        self.groups, self.columns = groups, [_as_index(group.share) for group in groups]
         self.passes = [evaluator_for(group.family, group.params(params)) for group in groups]
         self.block_rows = min(own.block_rows for own in self.passes)
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
         results = [
-            own(X[:, group.share], kernels) for own, group in zip(self.passes, self.groups, strict=True)
+            evaluate(X[:, columns], kernels)
+            for evaluate, columns in zip(self.passes, self.columns, strict=True)
         ]
         total = np.asarray(sum(densities for densities, _ in results))
         return total, lambda resp: join(self.groups, [summarise(resp) for _, summarise in results])
@@ -202,6 +216,17 @@ class _ProductPass(Evaluator):
 
     def log_prior(self) -> Array:
         return np.asarray(sum(own.log_prior() for own in self.passes))
+
+
+def _places(selected: Survey, survey: Survey) -> list[int]:
+    place = {column: place for place, column in enumerate(survey.columns.tolist())}
+    return [place[column] for column in selected.columns.tolist()]
+
+
+def _as_index(columns: list[int]) -> Index:
+    """A slice where that will do, since it copies nothing."""
+    is_run = columns == list(range(columns[0], columns[-1] + 1))
+    return slice(columns[0], columns[-1] + 1) if is_run else np.array(columns)
 
 
 def _is_pair(part: Any) -> bool:

@@ -4,11 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from zmixfw.arrays import Array, Arrays, ranges_of
+from zmixfw.arrays import Array, Arrays
 from zmixfw.domains import Domains, Fixed
 from zmixfw.kernels.base import Kernel
 from zmixfw.survey import Survey
-from zmixfw.survey.findings import blanked, without_absurd_cells
 
 TAIL = 1e-3  # the mass beyond each side of the box, as a share of that inside
 
@@ -43,10 +42,7 @@ class Uniform(Kernel):
         return {"bounds": Fixed()}
 
     def bind(self, survey: Survey, groups: Array) -> Self:
-        rows = np.vstack([survey.low, survey.high, survey.X])
-        plain = blanked(rows, survey.findings)
-        rows = without_absurd_cells(rows, ranges_of(plain))
-        low, high = ranges_of(rows)
+        low, high = survey.low, survey.high
         # A constant column gets the density that Gaussians give it, so that it favours no kernel.
         margin = np.where(low < high, survey.steps, 1e-3 * np.sqrt(2 * np.pi) * (abs(low) + (low == 0))) / 2
         try:

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from zmixfw.arrays import Array
+from zmixfw.encoding import EncodedModel
 from zmixfw.estimators.profiles import Groups, rows_from
 from zmixfw.kernels import Support
 from zmixfw.model import MixtureModel
 from zmixfw.plots.style import CannotDraw, axes, class_labels, colours, label, numeric_rows, single
-from zmixfw.survey.findings import blanked
 
 NUMBERED = 40
 KERNELS_SHOWN = 300
@@ -52,7 +52,7 @@ def plot_kernels(
     """
     estimator = single(estimator)
     model, names, rows = estimator.model_, list(estimator.columns_.names), numeric_rows(estimator, X)
-    numeric = [place for place, own in enumerate(model.kernel.supports(len(names))) if own.values != "seen"]
+    numeric = [place for place, own in enumerate(model.supports) if own.values != "seen"]
     if columns is not None:
         chosen = [names.index(column) if column in names else column for column in columns]
         if len(chosen) != 2 or not set(chosen) <= set(numeric):
@@ -63,11 +63,11 @@ def plot_kernels(
     if not numeric:
         raise CannotDraw("The model has no numeric column to draw.")
     is_clustering = not hasattr(estimator, "classes_")
-    is_whole = len(names) <= 2 and set(model.kernel.supports(len(names))) == {Support()}
+    is_whole = len(names) <= 2 and set(model.supports) == {Support()}
     by_class = model.n_kernels > NUMBERED and not (is_clustering or is_whole)
     live, sizes, mixes, shares = (Groups.of_classes if by_class else Groups.of_kernels)(model, KERNELS_SHOWN)
     try:
-        draws = rows_from(estimator.fitted_, mixes, rows, plausible=False)
+        draws = rows_from(estimator.fitted_, mixes, rows)
     except NotImplementedError:
         raise CannotDraw(f"{type(model.kernel).__name__} has no sampler, so pass the rows X.") from None
     if len(numeric) > 2:
@@ -80,7 +80,7 @@ def plot_kernels(
         ax,
         means,
         covariances,
-        None if rows is None else blanked(rows, estimator.fitted_.seen.findings)[:, numeric],
+        None if rows is None else _without_wild_cells(rows, model)[:, numeric],
     )
     grid = np.stack(np.meshgrid(*np.linspace(box[0], box[1], GRID).T), axis=-1).reshape(-1, len(numeric))
     flat = MixtureModel("full", {"means": means, "covariances": covariances}, sizes / sizes.sum())
@@ -116,6 +116,14 @@ def plot_kernels(
         _scatter(ax, estimator, rows, y, numeric, palette)
     _legend(ax, legend, palette, any_shared=bool(((shares >= SHARED_FROM).sum(axis=1) > 1).any()))
     return ax
+
+
+def _without_wild_cells(rows: Array, model: EncodedModel) -> Array:
+    rows = np.array(rows)
+    for column, finding in model.findings.items():
+        cells, (low, high) = rows[:, column], finding.fences
+        cells[(cells < low) | (cells > high) | np.isnan(finding.placed(cells))] = np.nan
+    return rows
 
 
 def _box(ax: Axes, means: Array, covariances: Array, points: Array | None) -> Array:

@@ -6,9 +6,11 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.model import MixtureModel
-from zmixfw.saving import fields, version_1
+from zmixfw.saving import fields, version_1, version_2
 from zmixfw.saving.archive import read_archive, write_archive
 from zmixfw.saving.values import Decoder, Encoder
+
+READERS = {1: version_1.READERS, 2: version_2.READERS, 3: fields.READERS}
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
@@ -44,7 +46,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     try:
         version, content, arrays = read_archive(path)
-        loaded = Decoder(arrays, version_1.READERS if version == 1 else fields.READERS).decode(content)
+        loaded = Decoder(arrays, READERS[version]).decode(content)
+        loaded = version_2.migrated(loaded) if isinstance(loaded, version_2.OldModel) else loaded
         if not isinstance(loaded, MixtureModel):
             check_is_fitted(loaded)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Format 2, field by field. Each `write` gives what its `read` takes; docs/saving.md lists them."""
+"""Format 3, field by field. Each `write` gives what its `read` takes; docs/saving.md lists them."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -9,6 +9,9 @@ import numpy as np
 from zmixfw.arrays import take
 from zmixfw.data.columns import Columns
 from zmixfw.data.schema import Schema, Weighing
+from zmixfw.encoding import EncodedModel, Encoding, Finding
+from zmixfw.encoding.finding import Heap
+from zmixfw.encoding.table import OneHot
 from zmixfw.engine import Member, Point, State
 from zmixfw.engine.state import Mark
 from zmixfw.estimators.average import Tuned, Voter
@@ -20,11 +23,10 @@ from zmixfw.estimators.seen import Seen
 from zmixfw.estimators.tuned_classifier import MixtureClassifierCV
 from zmixfw.model import MixtureModel
 from zmixfw.saving.values import is_registered
-from zmixfw.survey import Finding
-from zmixfw.survey.limits import LEVELS, Limits
 
 Fields: TypeAlias = dict[str, Any]
-CHOICE = "description", "kernel", "constraint", "trials", "temperature", "error"
+CHOICE = "description", "kernel", "constraint", "trials", "temperature", "error", "typicality_knots"
+FINDING = "step", "origin", "is_discrete", "is_categorical", "tolerance", "knots"
 ESTIMATORS: dict[str, type[Any]] = {
     "Mixture": Mixture,
     "MixtureClassifier": MixtureClassifier,
@@ -64,27 +66,46 @@ def write_model(model: MixtureModel) -> Fields:
         "class_prior": model.class_prior,
         "z": model.z.astype(np.int8),
         "parents": model.parents,
+        "encoding": model.encoding if isinstance(model, EncodedModel) else None,
     }
 
 
 def read_model(f: Fields) -> MixtureModel:
-    return MixtureModel(f["kernel"], f["params"], f["weights"], f["class_prior"], f["z"], f["parents"])
+    model = MixtureModel(f["kernel"], f["params"], f["weights"], f["class_prior"], f["z"], f["parents"])
+    return EncodedModel.of(model, f["encoding"]) if f.get("encoding") else model
 
 
-def write_finding(finding: Finding) -> Fields:
+def write_encoding(encoding: Encoding) -> Fields:
+    findings = [[column, _write_finding(finding)] for column, finding in encoding.findings.items()]
     return {
-        "step": finding.step,
-        "spikes": [[*item] for item in finding.spikes.items()],
-        "sentinels": [[*item] for item in finding.sentinels.items()],
-        "fences": [*finding.fences],
-        "wild": finding.wild,
-        "middle": finding.middle,
+        "findings": findings,
+        "ends": encoding.ends,
+        "is_attained": encoding.is_attained,
+        "one_hot": [[*group] for group in encoding.one_hot],
+        "n_rows": encoding.n_rows,
     }
 
 
-def read_finding(f: Fields) -> Finding:
-    low, high = f["fences"]
-    return Finding(f["step"], dict(f["spikes"]), dict(f["sentinels"]), (low, high), f["wild"], f["middle"])
+def read_encoding(f: Fields) -> Encoding:
+    findings = {column: _read_finding(fields) for column, fields in f["findings"]}
+    return Encoding(
+        findings, f["ends"], f["is_attained"], [OneHot(*group) for group in f["one_hot"]], f["n_rows"]
+    )
+
+
+def _write_finding(finding: Finding) -> Fields:
+    return {
+        **{name: getattr(finding, name) for name in FINDING},
+        "values": np.array(finding.values),
+        "spikes": [[*item] for item in finding.spikes.items()],
+        "heaps": [[value, *heap] for value, heap in finding.heaps.items()],
+    }
+
+
+def _read_finding(f: Fields) -> Finding:
+    heaps = {value: Heap(centre, width) for value, centre, width in f["heaps"]}
+    plain = {name: f[name] for name in FINDING}
+    return Finding(values=tuple(f["values"].tolist()), spikes=dict(f["spikes"]), heaps=heaps, **plain)
 
 
 def _write_data(schema: Schema, seen: Seen) -> Fields:
@@ -93,48 +114,30 @@ def _write_data(schema: Schema, seen: Seen) -> Fields:
         "names": list(columns.names),
         "levels": [[place, list(levels)] for place, levels in columns.levels.items()],
         "frame": columns.library if columns.from_frame else None,
+        "missing": [[place, list(values)] for place, values in columns.missing.items()],
         "classes": schema.classes,
         "unlabeled": schema.unlabeled,
         "weights": list(schema.weighed),
         "table": schema.table,
         "totals": seen.totals,
         "range": np.array([seen.low, seen.high]),
-        "plain_range": seen.plain_range,
-        "ends": seen.limits.ends,
-        "grid": seen.limits.grid,
-        "shaped": list(seen.limits.quantiles),
-        "quantiles": np.reshape(list(seen.limits.quantiles.values()), (-1, len(LEVELS))),
-        "findings": [[*item] for item in seen.findings.items()],
     }
 
 
 def _read_data(f: Fields) -> tuple[Schema, Seen]:
-    columns = Columns(f["names"], dict(f["levels"]), f["frame"] is not None, f["frame"] or "pandas")
-    _agree(
-        "features",
-        len(columns.names),
-        f["range"].shape[1],
-        *(f[name].shape[-1] for name in ("plain_range", "ends", "grid")),
-    )
+    library, missing = f["frame"] or "pandas", dict(f["missing"])
+    columns = Columns(f["names"], dict(f["levels"]), f["frame"] is not None, library, missing)
+    _agree("features", len(columns.names), f["range"].shape[1])
     _agree("classes", len(f["classes"]), len(f["totals"]) - 1)
-    low, high = f["range"]
-    return (
-        Schema(columns, f["classes"], f["unlabeled"], Weighing(*f["weights"]), f["table"]),
-        Seen(
-            f["totals"],
-            low,
-            high,
-            f["plain_range"],
-            dict(f["findings"]),
-            Limits(f["ends"], f["grid"], dict(zip(f["shaped"], f["quantiles"], strict=True))),
-        ),
-    )
+    schema = Schema(columns, f["classes"], f["unlabeled"], Weighing(*f["weights"]), f["table"])
+    return schema, Seen(f["totals"], *f["range"])
 
 
 def _write_fitted(fitted: Fitted) -> Fields:
     return {
         "data": _write_data(fitted.schema, fitted.seen),
         "model": fitted.model,
+        "kernel": fitted.kernel,
         "refined": fitted.refined,
         "members": [_write_member(member) for member in fitted.members],
         "n_kernels": fitted.n_kernels,
@@ -154,8 +157,9 @@ def _read_fitted(f: Fields) -> Fitted:
     _agree("kernels", model.n_kernels, ends[-1])
     for own in filter(None, (model, f["refined"])):
         _agree("classes", len(schema.classes), own.n_classes)
+        _agree("features", len(seen.low), own.encoding.n_columns)
         try:
-            own.log_density(seen.low[None])
+            own.kernel_posterior(seen.low[None])
         except ValueError:
             raise ValueError(f"its parameters' shapes do not fit {len(seen.low)} features.") from None
     spans = map(slice, [0, *ends], ends)
@@ -163,6 +167,7 @@ def _read_fitted(f: Fields) -> Fitted:
         schema=schema,
         seen=seen,
         model=model,
+        kernel=f["kernel"],
         refined=f["refined"],
         members=[
             _read_member(own, model, span, len(ends)) for own, span in zip(f["members"], spans, strict=True)
@@ -300,12 +305,13 @@ def _agree(what: str, *sizes: Any) -> None:
 WRITERS: dict[type, tuple[str, Callable[[Any], Fields]]] = {
     **dict.fromkeys(ESTIMATORS.values(), ("estimator", write_estimator)),
     MixtureImputer: ("imputer", write_imputer),
+    EncodedModel: ("model", write_model),
+    Encoding: ("encoding", write_encoding),
     MixtureModel: ("model", write_model),
-    Finding: ("finding", write_finding),
 }
 READERS: dict[str, Callable[[Fields], Any]] = {
     "estimator": read_estimator,
     "imputer": read_imputer,
     "model": read_model,
-    "finding": read_finding,
+    "encoding": read_encoding,
 }

@@ -1,4 +1,4 @@
-"""The migration from format 1, whose "record" objects mirrored the attributes of release 0.1.0."""
+"""The migration to format 2 from format 1, whose "record" objects mirrored the attributes of 0.1.0."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,13 +7,14 @@ import attrs
 import numpy as np
 
 from zmixfw.constraints import Shared
+from zmixfw.encoding import EncodedModel, Finding
 from zmixfw.estimators.training import count_parameters
-from zmixfw.kernels import Kernel, Product, ScaledKernel, StudentT, Transformed
+from zmixfw.kernels import Kernel, Product, ScaledKernel, StudentT
 from zmixfw.model import MixtureModel
 from zmixfw.registry import resolve
 from zmixfw.saving import values
-from zmixfw.saving.fields import Fields, read_estimator, read_model
-from zmixfw.survey.limits import Limits
+from zmixfw.saving.fields import Fields, read_model
+from zmixfw.saving.version_2 import OldModel, read_estimator
 from zmixfw.trainers import Trainer
 
 FAR = np.array([1e150, 1e-13])
@@ -49,11 +50,8 @@ def _data(old: Fields, totals: Any, ranges: Any) -> Fields:
         "table": old.get("table_"),
         "totals": totals,
         "range": np.array(ranges),
-        "plain_range": np.full(np.shape(ranges), np.nan),
-        "ends": Limits.by_sign(np.array(ranges)).ends,
+        "ends": np.array([np.where(ranges[0] >= 0, 0, -np.inf), np.where(ranges[1] <= 0, 0, np.inf)]),
         "grid": np.zeros(np.shape(ranges)),
-        "shaped": [],
-        "quantiles": [],
         "findings": [],
     }
 
@@ -65,11 +63,10 @@ def _fitted(old: Fields, options: Fields) -> Fields:
         trainer = trainer.trainer
     counted = MixtureModel(_counting_constants(model.kernel), model.params, model.weights)
     if attempt and options["n_kernels"] != "auto":
-        # Its runs climbed another prior, so the fit goes on from the model that they had reached.
-        attempt |= {"init": model, "n_kernels": attempt["n_kernels"] or old["n_kernels_"]}
+        attempt |= {"n_kernels": old["n_kernels_"]}
     return {
         "data": _data(old, training["totals"], [training["low"], training["high"]]),
-        "model": model,
+        "model": OldModel(model.fields()),
         "members": [
             {
                 **own,
@@ -89,7 +86,7 @@ def _fitted(old: Fields, options: Fields) -> Fields:
         "n_iter": old["n_iter_"],
         "refined": None,
         "choice": _choice(old["bic_table_"], options["kernel"], model) if "bic_table_" in old else None,
-        "checkpoint": attempt and {**attempt, "runs": []},
+        "checkpoint": attempt,
     }
 
 
@@ -114,11 +111,11 @@ def _counting_constants(kernel: Kernel) -> Kernel:
 def _on_scores(estimator: Any, knots: dict[int, Any]) -> Any:
     """The tuner mapped the columns itself, and clipped them. Nearly flat outer pieces do the same."""
     flat = {c: np.column_stack([own[:, 0] - FAR, own, own[:, -1] + FAR]) for c, own in knots.items()}
-    fitted, model = estimator.fitted_, estimator.model_
-    parts = model.params, model.weights, model.class_prior, model.z, model.parents
-    return estimator.holding(
-        attrs.evolve(fitted, model=MixtureModel(Transformed(family=model.kernel, knots=flat), *parts))
+    model = estimator.model_
+    encoding = attrs.evolve(
+        model.encoding, findings={column: Finding(knots=own) for column, own in flat.items()}
     )
+    return estimator.holding(attrs.evolve(estimator.fitted_, model=EncodedModel.of(model, encoding)))
 
 
 def _tuned(old: Fields, options: Fields) -> Fields:

@@ -13,14 +13,15 @@ import numpy as np
 
 from zmixfw.arrays import Array, ranges_of
 from zmixfw.compute.rows import Batch, Rows
-from zmixfw.survey.rules import examine
 from zmixfw.survey.summary import Survey
-from zmixfw.survey.wild import NEAREST_TROUGH, core
 
 SAMPLE_ROWS = 8192
 CLASS_ROWS = 64  # kept from each class, however rare, unless there are hundreds
-REMOTE_ROWS = 512
+REMOTE_ROWS = 2048
+REMOTE = 3.0  # times as far from a column's middle as its 15% and 85% quantiles
 HEAVY_SHARE = 1 / 128
+FEW_PATTERNS = 30  # fewer distinct rows are kinds of row, and not copies of a sample
+LOG_COINCIDENCE = -5.0  # a row that chance would repeat more seldom than this is a copy
 LARGEST_VALUE = 1e120
 
 
@@ -104,9 +105,11 @@ class Sketch:
         base, n_classes = self.sample, len(self.totals) - 1
         if len(base.keys) < SAMPLE_ROWS or not np.isfinite([self.low, self.high]).all():
             return self
-        inner = core(base.X, base.weights)
+        inner = np.sort(base.X, axis=0)
+        places = np.outer([0.15, 0.85], np.count_nonzero(inner == inner, axis=0)).astype(int)
+        inner = np.take_along_axis(inner, places, axis=0)
         inner = np.where(inner[0] < inner[1], inner, ranges_of(base.X))
-        bounds = inner.mean(axis=0) + NEAREST_TROUGH * np.diff(inner, axis=0) * [[-1], [1]]
+        bounds = inner.mean(axis=0) + REMOTE * np.diff(inner, axis=0) * [[-1], [1]]
         if not len(self.heavy) and not _is_remote(np.array([self.low, self.high]), bounds).any():
             return self
         heavy, remote, remote_totals = rows.reduce(
@@ -120,11 +123,6 @@ class Sketch:
         return attrs.evolve(self, sample=sample._replace(weights=sample.weights * share))
 
     def survey(self, rows: Rows, names: Sequence[Any], n_levels: Array) -> Survey:
-        survey = self.bare_survey(rows, names, n_levels)
-        return attrs.evolve(survey, findings=examine(survey))
-
-    def bare_survey(self, rows: Rows, names: Sequence[Any], n_levels: Array) -> Survey:
-        """A survey without findings, for rows on which no family will be bound."""
         for column in np.flatnonzero(np.isnan(self.low)).tolist():
             raise ValueError(
                 f"Column {names[column]!r} has no values: every cell is missing. Remove it, or add rows."
@@ -142,8 +140,36 @@ class Sketch:
         order = neutral_order(self.sample.X, self.sample.labels, self.low, high)
         share = self.sample.weights.sum() / self.totals.sum()
         _, X, labels, weights = self.sample.take(order).scaled_to(self.totals * share)
-        ranges = self.low, high, self.missing, names, n_levels
-        return Survey(X, labels, weights, self.totals, *ranges, rows, np.arange(len(names)))
+        return Survey(
+            X=X,
+            labels=labels,
+            weights=weights,
+            totals=self.totals,
+            low=self.low,
+            high=high,
+            missing=self.missing,
+            names=names,
+            n_levels=n_levels,
+            rows=rows,
+            columns=np.arange(len(names)),
+            counts=independent_counts(X, weights),
+            steps=np.zeros(len(names)),
+        )
+
+
+def independent_counts(X: Array, weights: Array) -> Array:
+    """Rows of a few codes repeat by chance, and each repeat is evidence. Copies of other rows are none."""
+    if weights.sum() < len(X) + 0.5:
+        return np.ones(len(X))
+    log_expected = np.full(len(X), np.log(len(X)))
+    for cells in X.T:
+        _, places, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+        log_expected += np.log(sizes[places] / len(X))
+    is_by_chance = log_expected > LOG_COINCIDENCE
+    if np.median(weights) > 1.999:  # most rows repeat, so they have one cause
+        is_by_chance[:] = is_by_chance.mean() > 0.5
+    is_by_chance |= len(X) < FEW_PATTERNS
+    return np.where(is_by_chance, np.floor(weights + 1e-6).clip(1), 1)
 
 
 def neutral_order(X: Array, labels: Array, low: Array, high: Array) -> Array:

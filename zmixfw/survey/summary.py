@@ -1,18 +1,14 @@
 """What is known about a data set before training: totals, ranges and a sample for starts and priors."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, Index
 from zmixfw.compute.rows import Batch, MemoryRows, Rows, cut
-from zmixfw.survey.findings import Finding
-
-FEW_PATTERNS = 30  # fewer distinct rows are kinds of row, and not copies of a sample
-LOG_COINCIDENCE = -5.0  # a row that chance would repeat more seldom than this is a copy
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -28,7 +24,11 @@ class Survey:
         missing: (d,), whether the column has a missing cell.
         names: The column names, or their numbers.
         n_levels: (d,), the number of codes in a column of categories, and 0 in a numeric one.
-        findings: By place, the `Finding` of each column that has steps, spikes, sentinels or wild cells.
+        counts: (s,), the independent observations that each row stands for. Copies of a row are one.
+        steps: (d,), the width of the least interval that a column's cells stand for, or 0.
+        intervals: By place, where a column has wider ones: an array (2, any) of increasing values, and
+            of what a cell from each value up to the next adds to the square of the step.
+        pooled: By place, the code that stands for all of a column's rare levels.
 
     Example:
         >>> def bind(self, survey, groups):  # in a family that has the option `typical`
@@ -46,30 +46,20 @@ class Survey:
     n_levels: Array
     rows: Rows
     columns: Array
-    findings: Mapping[int, Finding] = attrs.field(factory=dict)
+    counts: Array
+    steps: Array
+    intervals: Mapping[int, Array] = attrs.field(factory=dict)
+    pooled: Mapping[int, int] = attrs.field(factory=dict)
+    memo: dict[Any, Any] = attrs.field(factory=dict, init=False)  # a search fits dozens of models to it
 
     @property
-    def steps(self) -> Array:
-        """(d,), the unit that each column is rounded to, or 0."""
-        steps = np.zeros(len(self.names))
-        steps[list(self.findings)] = [finding.step for finding in self.findings.values()]
-        return steps
-
-    @cached_property
-    def counts(self) -> Array:
-        """(s,), the independent observations that each distinct row stands for.
-
-        Rows of a few codes repeat by chance, and each repeat is evidence. Copies of a measured row are none.
-        """
-        n_distinct = len(self.X)
-        if self.weights.sum() < n_distinct + 0.5:
-            return np.ones(n_distinct)
-        log_expected = np.full(n_distinct, np.log(n_distinct))
-        for cells in self.X.T:
-            _, places, sizes = np.unique(cells, return_inverse=True, return_counts=True)
-            log_expected += np.log(sizes[places] / n_distinct)
-        is_by_chance = (log_expected > LOG_COINCIDENCE) | (n_distinct < FEW_PATTERNS)
-        return np.where(is_by_chance, np.floor(self.weights + 1e-6).clip(1), 1)
+    def mean_steps(self) -> Array:
+        """(d,), the root mean square of the intervals' widths."""
+        squares = self.steps**2
+        squares[list(self.intervals)] += (
+            extra_squares(self.intervals, self.X) @ self.weights / self.weights.sum()
+        )
+        return np.asarray(np.sqrt(squares))
 
     @property
     def copies(self) -> float:
@@ -85,17 +75,21 @@ class Survey:
 
     def select(self, columns: Array) -> "Survey":
         """The survey of some of the columns."""
-        ranges = {
-            name: getattr(self, name)[columns] for name in ("low", "high", "missing", "n_levels", "columns")
-        }
-        findings = {place: self.findings[c] for place, c in enumerate(columns.tolist()) if c in self.findings}
-        names = [self.names[i] for i in columns]
-        return attrs.evolve(self, X=self.X[:, columns], names=names, findings=findings, **ranges)
+        fields: dict[str, Any] = {"X": self.X[:, columns], "names": [self.names[i] for i in columns]}
+        for name in ("low", "high", "missing", "n_levels", "columns", "steps"):
+            fields[name] = getattr(self, name)[columns]
+        for name in ("intervals", "pooled"):
+            by_place = getattr(self, name)
+            fields[name] = {place: by_place[c] for place, c in enumerate(columns.tolist()) if c in by_place}
+        return attrs.evolve(self, **fields)
 
-    def sample(self) -> "Survey":
-        """The survey of a data set that consists of the sampled rows."""
-        rows = MemoryRows(cut(self.X, self.labels, self.weights))
-        return attrs.evolve(self, rows=rows, totals=self.totals * (self.weights.sum() / self.totals.sum()))
+    def sample(self, kept: Index = slice(None)) -> "Survey":
+        """The survey of a data set that consists of the sampled rows, or of some of them."""
+        X, labels, weights, counts = self.X[kept], self.labels[kept], self.weights[kept], self.counts[kept]
+        totals, rows = self.totals * (weights.sum() / self.totals.sum()), MemoryRows(cut(X, labels, weights))
+        return attrs.evolve(
+            self, X=X, labels=labels, weights=weights, counts=counts, rows=rows, totals=totals
+        )
 
     def distinct(self, limit: int) -> list[Array]:
         """Each column's sorted distinct values in all the data, cut off after `limit`. Costs one pass."""
@@ -106,6 +100,16 @@ class Survey:
         centred = self.X - observed_mean(self.X, self.weights[:, None])
         centred[:, self.low == self.high] = 0
         return np.where(np.isnan(centred), 0, centred), observed_mean(centred**2, self.weights[:, None])[0]
+
+
+def extra_squares(intervals: Mapping[int, Array], X: Array) -> Array:
+    """(len(intervals), n): what each cell of those columns adds to the square of its column's step."""
+    squares = np.empty((len(intervals), len(X)))
+    for row, (column, (edges, extras)) in zip(squares, intervals.items(), strict=True):
+        extras.take(
+            edges.searchsorted(X[:, column], "right") - 1, out=row
+        )  # 0 below the edges too, by wrapping
+    return squares
 
 
 def observed_mean(X: Array, resp: Any) -> Array:

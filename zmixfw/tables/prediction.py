@@ -56,6 +56,7 @@ def _number_key(text: str) -> Decimal | None:
 
 def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, notes: list[str]) -> Any:
     column, words = table.spelt_out(name), [*table.layout.missing, *memory.missing]
+    is_pooled, levels = None in levels, [level for level in levels if level is not None]
     exact = {str(level): level for level in levels}
     folded = {name_key(level): level for level in levels}
     # Older models took another spelling of a number for a new level, and so does text that is typed as such.
@@ -87,8 +88,10 @@ def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, note
             )
         notes.append(
             f"Column {name!r} has {is_new.sum()} cells with new levels, such as "
-            f"{column.text(int(is_new.argmax()))[:60]!r}. They count as missing."
+            f"{column.text(int(is_new.argmax()))[:60]!r}. They count as {'rare' if is_pooled else 'missing'}."
         )
+        if is_pooled:  # no level is empty text, so the model takes it for a new one
+            known[np.unique(column.codes[is_new])], is_new = "", np.zeros_like(is_new)
     return pd.Series(known[column.codes], dtype=object, copy=False), is_new
 
 

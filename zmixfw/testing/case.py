@@ -99,9 +99,7 @@ class Case:
     def problem(self, weights: Array | None = None, **settings: Any) -> Problem:
         survey = self.data.survey(weights)
         if self.situation == "sampled":  # as in large data, the survey holds only some of the rows
-            survey = attrs.evolve(
-                survey, X=survey.X[::2], labels=survey.labels[::2], weights=survey.weights[::2]
-            )
+            survey = attrs.evolve(survey.sample(slice(None, None, 2)), rows=survey.rows, totals=survey.totals)
         problem = Problem(
             rows=survey.rows,
             survey=survey,

@@ -64,7 +64,6 @@ def helpers_suit_the_rows(case: Case) -> None:
     require(np.isfinite(points).all() and is_spread, "embed gives NaN, or one point")
     screens = kernel.screens(survey)
     require(screens.shape == survey.low.shape and screens.dtype == bool, f"screens gives {screens}")
-    require(kernel.allows_missing or not screens.all(), "screens asks for missing cells, which are refused")
     require(
         collapsed.shape == (n_kernels,) and not collapsed.any(),
         f"for a sound start, collapsed gives {collapsed}",

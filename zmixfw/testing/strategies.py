@@ -191,7 +191,7 @@ def starting_models(draw: st.DrawFn, kernel: Kernel | str, data: LabelledData) -
 
 def start_from(seed: int, kernel: Kernel | str, data: LabelledData) -> MixtureModel:
     rng = np.random.default_rng(seed)
-    bound = bind(resolve(Kernel, kernel), data.survey(), data.n_clusters)
+    bound = bind(resolve(Kernel, kernel).resolved(survey := data.survey()).kernel, survey, data.n_clusters)
     resp = (data.clusters[:, None] == np.arange(data.n_clusters)) + 0.02 * rng.random(
         (len(data.X), data.n_clusters)
     )

@@ -1,6 +1,8 @@
 """Short fits of several families at several counts, on a survey's sample. They share their starts."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import attrs
@@ -9,7 +11,7 @@ import numpy as np
 from zmixfw.arrays import Array, Arrays, log, slices
 from zmixfw.constraints.base import starting_r
 from zmixfw.engine import Point, Problem, run
-from zmixfw.engine.moves import best_split
+from zmixfw.engine.moves import splits
 from zmixfw.engine.starter import Starter
 from zmixfw.engine.starts import improved, point_from, starting_resp
 from zmixfw.estimators.criteria import Figures
@@ -45,11 +47,15 @@ class Cell(NamedTuple):
         return not self.is_sound, round(self.score, 4), self.family
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, slots=False)
 class Grid:
-    """`problems` has one for each family, `searched` numbers those in play, and `kinds` names starts."""
+    """`problems` and `log_jacobians` have an entry for each family.
 
-    problems: Sequence[Problem]
+    `searched` numbers the families in play, and `kinds` names starts.
+    """
+
+    problems: list[Problem]
+    log_jacobians: list[float]
     searched: Sequence[int]
     counts: Sequence[int]
     kinds: Sequence[str]
@@ -57,12 +63,12 @@ class Grid:
     report: Callable[[], object]
     cells: dict[tuple[int, int], Cell] = attrs.field(factory=dict)
     visited: set[int] = attrs.field(factory=set)
-    _starter: Starter = attrs.field(init=False)
 
-    def __attrs_post_init__(self) -> None:
+    @cached_property
+    def _starter(self) -> Starter:
         last = self.problems[self.searched[-1]]
         rng = np.random.default_rng(last.seed)
-        self._starter = Starter(last.kernel.embed(last.survey), last.survey, np.ones((1, 1)), rng)
+        return Starter(last.kernel.embed(last.survey), last.survey, np.ones((1, 1)), rng)
 
     def ranked(self, count: int | None = None) -> list[Cell]:
         cells = (cell for cell in self.cells.values() if count in (None, cell.n_kernels))
@@ -71,12 +77,22 @@ class Grid:
     def problem(self, family: int, count: int, steps: int = 0) -> Problem:
         return self.problems[family].replace(n_kernels=count, max_iter=steps, tol=TOL)
 
-    def search(self) -> None:
-        """From coarse to fine, so that a dip at a small count cannot hide a deeper one."""
+    def carry_over(self, cells: Sequence[Cell]) -> None:
+        """Start the last family from clusters that another grid found, and give the best of them time."""
+        for cell in cells:
+            self._spread(cell.shares, self.searched[-1:], 0 if cell.n_kernels == 1 else 1)
+        for cell in self.ranked()[:2]:
+            self._go_on(cell.family, cell.point, 6)
+
+    def scan(self) -> None:
+        """Counts over the whole range, so that a dip at a small count cannot hide a deeper one."""
         last = 0.0
         for place, count in enumerate(self.counts):
             if place < FIRST_COUNTS or count >= GROWTH * last or count == self.counts[-1]:
                 self._visit(last := count, is_probe=place >= FIRST_COUNTS and self._is_far(count))
+
+    def refine(self) -> None:
+        """Fill the gaps near the best count, and polish whichever is then the best."""
         polished = set()
         while self.cells and (best := self.ranked()[0]).n_kernels not in polished:
             if unseen := self._unseen_near(best.n_kernels):
@@ -99,7 +115,9 @@ class Grid:
     def _visit(self, count: int, is_probe: bool) -> None:
         """The leading family tries several starts, and its rivals begin where it ends."""
         near = min(
-            {cell.n_kernels for cell in self.cells.values()}, key=lambda own: abs(own - count), default=0
+            self.visited & {cell.n_kernels for cell in self.cells.values()},
+            key=lambda own: abs(own - count),
+            default=0,
         )
         self.visited.add(count)
         known, everyone = self.ranked(near), list(self.searched)[::-1]
@@ -120,7 +138,7 @@ class Grid:
         if near == count - 1 > 0 and not is_probe:
             # What a cut gains shows only in a family whose kernels share nothing.
             cell = min(known, key=lambda own: not self.problems[own.family].kernel.is_separable)
-            for start in best_split(self.problem(cell.family, near), cell.point, self._starter.points):
+            for start in islice(splits(self.problem(cell.family, near), cell.point, self._starter.points), 1):
                 self._spread(start, [known[0].family], steps)
         shares = starts[0] if is_probe or not self.ranked(count) else self.ranked(count)[0].shares
         rivals = (
@@ -142,6 +160,19 @@ class Grid:
         if count > 1 and len(self.kinds) > 1:
             moved = improved(self.problem(best.family, count, 6), Squarem().step, best.point)
             self._go_on(best.family, moved, 20)
+        best = self.ranked(count)[0]
+        if (
+            count + 1 in self.counts
+        ):  # the best split of the finished clusters may differ from that of rough ones
+            for start in islice(
+                splits(self.problem(best.family, count), best.point, self._starter.points), 3
+            ):
+                self._spread(start, [best.family], 6)
+        others = {cell.n_kernels: cell for cell in self.ranked()[::-1] if cell.n_kernels not in (1, count)}
+        for cell in sorted(others.values(), key=lambda other: other.rank)[
+            :3
+        ]:  # none must lose for want of steps
+            self._go_on(cell.family, cell.point, 12)
         roles = self.problems[best.family].kernel.roles(count)
         if count - 1 in self.counts and roles[-1] >= 0:  # the smallest cluster may be a few stray rows
             smallest = np.where(roles == roles[-1], best.shares.sum(axis=1), np.inf).argmin()
@@ -186,7 +217,7 @@ class Grid:
             shares = np.hstack([evaluator(survey.X[rows], slice(None))[0] for rows in blocks]) + log(
                 point.weights
             )
-            likelihood = survey.weights @ softmax(shares)
+            likelihood = survey.weights @ softmax(shares) + self.log_jacobians[family]
             doubt = -survey.weights @ np.log(shares.max(axis=0))
         size = kernel.n_parameters(point.params, problem.frozen)
         size += 0 if "weights" in problem.frozen else problem.constraint.n_parameters(point.weights)
@@ -198,5 +229,5 @@ class Grid:
 
 def are_sound(kernel: Kernel, params: Arrays, members: Array, rows: Array) -> bool:
     """Whether no cluster is empty or has collapsed. A background may be empty."""
-    is_void = (members == 0) | kernel.collapsed(params, rows)
-    return len(rows) == 1 or not is_void[kernel.roles(len(rows)) >= 0].any()
+    is_void, is_placed = (members == 0) | kernel.collapsed(params, rows), kernel.roles(len(rows)) >= 0
+    return len(rows) == 1 or not is_void[is_placed].any()

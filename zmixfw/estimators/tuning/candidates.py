@@ -10,8 +10,8 @@ from zmixfw.constraints import AdaptiveR, Constraint, Separate
 from zmixfw.constraints.base import starting_r
 from zmixfw.data.schema import Schema
 from zmixfw.engine.clusters import Partition
-from zmixfw.estimators import setup
 from zmixfw.estimators.fitted import Fitted
+from zmixfw.estimators.preparation import prepare
 from zmixfw.estimators.training import Options, train, train_on
 from zmixfw.kernels import (
     Categorical,
@@ -55,7 +55,7 @@ class Candidate:
 
     @property
     def scale(self) -> str:
-        return "ranks" if self.options.kernel.changes_units else "raw"
+        return "ranks" if self.options.kernel and self.options.kernel.changes_units else "raw"
 
     def sized(self, sizes: Array) -> "Candidate":
         """With as many kernels as `sizes` (K,) gives the classes, unless it has a size of its own."""
@@ -69,7 +69,13 @@ class Candidate:
         )
 
     def partition(self, schema: Schema, survey: Survey, seed: int) -> Partition:
-        kernel = setup.screened(setup.kernel_for(self.options.kernel, schema.columns), survey)
+        kernel, survey = prepare(
+            self.options.family(survey),
+            schema.columns,
+            survey,
+            self.options.preprocess,
+            self.options.hypotheses,
+        )
         return Partition.of(kernel.embed(survey), survey, seed)
 
     def train(self, schema: Schema, survey: Survey, start: Array | None) -> Fitted:
@@ -89,7 +95,9 @@ class Candidate:
 
     def __str__(self) -> str:
         stages = (f"{stage.trainer.in_words()} × {stage.steps}" for stage in self.stages)
-        return ", ".join([self.options.kernel.in_words(), self.options.constraint.in_words(), *stages])
+        return ", ".join(
+            [(self.options.kernel or FullGaussian()).in_words(), self.options.constraint.in_words(), *stages]
+        )
 
 
 def quick(options: Options, survey: Survey, **changes: Any) -> Candidate:

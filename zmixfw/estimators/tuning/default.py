@@ -7,6 +7,7 @@ import numpy as np
 
 from zmixfw.constraints import AdaptiveR, FixedZ, Separate
 from zmixfw.data.schema import Schema
+from zmixfw.encoding import EncodedModel
 from zmixfw.estimators import calibration
 from zmixfw.estimators.fitted import Choice, Fitted
 from zmixfw.estimators.setup import MAX_KERNELS
@@ -75,7 +76,7 @@ def train_chosen(left: Open, options: Options, schema: Schema, survey: Survey) -
     evidence = calibration.evidence(best.chances, folds.shares) * best.temperature
     choice = Choice(
         f"{winner}" + f", averaged over {copies} starts" * (copies > 1),
-        chosen.kernel,
+        chosen.family(survey),
         chosen.constraint if copies == 1 else FixedZ(z=fitted.model.z),
         folds.table(trials),
         folds.calibrated(evidence, survey.totals[:-1].sum()),
@@ -86,12 +87,17 @@ def train_chosen(left: Open, options: Options, schema: Schema, survey: Survey) -
 
 def _averaged(fits: list[Fitted], options: Options) -> Fitted:
     """Several mixtures' mean density is one mixture too, and is steadier than any of them."""
-    first, model = fits[0], MixtureModel.average([fit.model for fit in fits])
+    first = fits[0]
+
+    def average(models: list[EncodedModel]) -> EncodedModel:
+        return EncodedModel.of(MixtureModel.average(models), first.model.encoding)
+
+    model = average([fit.model for fit in fits])
     members = [member for fit in fits for member in fit.members]
     return attrs.evolve(
         first,
         model=model,
-        refined=first.refined and MixtureModel.average([fit.refined or fit.model for fit in fits]),
+        refined=first.refined and average([fit.refined or fit.model for fit in fits]),
         members=members,
         n_kernels=model.n_kernels,
         n_parameters=count_parameters(
@@ -103,7 +109,7 @@ def _averaged(fits: list[Fitted], options: Options) -> Fitted:
 
 
 def _candidates(left: Open, options: Options, survey: Survey) -> list[Candidate]:
-    kernel = options.kernel
+    kernel = options.family(survey)
     if left.kernel:
         pairs = default_parts(survey, thorough=False)
     elif isinstance(kernel, ScaledKernel) and kernel.prior_strength is None:

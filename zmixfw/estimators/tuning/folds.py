@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from zmixfw.arrays import Array, ranges_of
+from zmixfw.arrays import Array
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Partition, Source
 from zmixfw.part import check_number
 from zmixfw.survey import Survey
-from zmixfw.survey.findings import blanked
-from zmixfw.survey.sketch import neutral_order
 
 MAX_TUNING_ROWS = 20_000
 CLASS_ROWS = 32  # kept from each class, however rare
@@ -94,16 +92,14 @@ def sample_rows(survey: Survey, seed: int) -> TuningRows:
 
 def _folds_of_sample(survey: Survey, cv: Any, rng: np.random.Generator) -> list[tuple[Part, Part]]:
     """Copies of a row stay together, but rows that repeat by chance fall in any fold."""
-    plain = blanked(survey.X, survey.findings)  # a sentinel's value must not decide a row's fold
-    order = neutral_order(plain, survey.labels, *ranges_of(plain))
-    labels, counts = survey.labels[order], survey.counts[order].astype(int)
+    labels, counts = survey.labels, survey.counts.astype(int)
     pairs = list(_dealt(cv, labels, None, rng))
-    tested = np.zeros((len(order), len(pairs)))
+    tested = np.zeros((len(labels), len(pairs)))
     for fold, (_, test) in enumerate(pairs):
-        tested[order[test], fold] = 1
+        tested[test, fold] = 1
     repeated = (counts > 1) & (labels >= 0)
     dealt = rng.multinomial(counts[repeated], np.full(len(pairs), 1 / len(pairs)))
-    tested[order[repeated]] = dealt / counts[repeated, None]
+    tested[repeated] = dealt / counts[repeated, None]
 
     def part(shares: Array) -> Part:
         rows = np.flatnonzero(shares)

@@ -29,7 +29,7 @@ FEW_ERRORS = 2.5
 STIFFNESSES = (3, 0.3, 0.03)
 REFINING_STEPS = 20
 MAX_PARAMETERS = 200_000
-GAPS_OVERHEAD = 3  # how much slower a pass is where cells are missing or set aside
+GAPS_OVERHEAD = 3  # how much slower a pass is where cells are missing
 KERNEL_OVERHEAD = 60  # a kernel's exponentials cost as much as this many parameters
 
 
@@ -226,8 +226,8 @@ def _trained_longer(folds: Folds, trial: Trial, effort: Effort, place: int) -> l
     """Go on for as long as that helps on held-out rows, if it is cheap."""
     size = trial.fits[0].n_parameters + KERNEL_OVERHEAD * trial.fits[0].n_kernels
     trials, cost = [], size * sum(len(survey.X) for survey in folds.surveys)
-    aside = any(own.sets_cells_aside for own in trial.fits[0].seen.findings.values())
-    cost *= GAPS_OVERHEAD if aside or folds.surveys[0].missing.any() else 1
+    has_spikes = bool(trial.fits[0].model.encoding.spiked)
+    cost *= GAPS_OVERHEAD if has_spikes or folds.surveys[0].missing.any() else 1
     for steps in (4, 16) if place < effort.prolonged and cost < effort.budget / 2 else ():
         trials.append(folds.prolonged(trial, Stage(Squarem(), steps)))
         if trials[-1].brier > WORTHWHILE * trial.brier:

@@ -101,7 +101,7 @@ class FactorAnalyser(ScaledKernel):
         return np.column_stack([posterior.log_density for posterior in _posteriors(self, params, X)])
 
     def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
-        return _statistics(_posteriors(self, params, X), X, resp.T)
+        return _statistics(self, _posteriors(self, params, X), X, resp.T)
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
         # Each column is regressed on (factors, 1), over the rows in which it is observed.
@@ -169,7 +169,7 @@ class _FactorPass(Evaluator):
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
         posteriors = list(_posteriors(self.kernel, take(self.params, kernels), X))
         densities = np.array([posterior.log_density for posterior in posteriors])
-        return densities, lambda resp: _statistics(iter(posteriors), X, resp)
+        return densities, lambda resp: _statistics(self.kernel, iter(posteriors), X, resp)
 
 
 def _observed(X: Array) -> Array:
@@ -180,6 +180,7 @@ def _observed(X: Array) -> Array:
 
 def _posteriors(family: FactorAnalyser, params: Arrays, X: Array) -> Iterator[_Posterior]:
     observed, (d, q) = _observed(X), params["loadings"].shape[1:]
+    extra = family.uneven_rounding(X) if (uneven := family.uneven_columns) else None
     for mean, loadings, noise in zip(params["means"], params["loadings"], family.noise(params), strict=True):
         deviations = np.where(observed, X - mean, 0)
         scaled = loadings / noise[:, None]
@@ -191,11 +192,13 @@ def _posteriors(family: FactorAnalyser, params: Arrays, X: Array) -> Iterator[_P
         distances = (observed * (deviations - factors @ loadings.T) ** 2) @ (1 / noise) + (factors**2).sum(1)
         if (rounding := family.rounding) is not None:
             distances += observed @ (rounding / noise)
+        if uneven:
+            distances += 1 / noise[uneven] @ extra
         log_volumes = observed @ (np.log(noise) + LOG_2PI) + np.linalg.slogdet(precisions)[1]
         yield _Posterior(deviations, factors, covariances, -(distances + log_volumes) / 2)
 
 
-def _statistics(posteriors: Iterator[_Posterior], X: Array, resp: Array) -> Arrays:
+def _statistics(family: FactorAnalyser, posteriors: Iterator[_Posterior], X: Array, resp: Array) -> Arrays:
     observed, sums = _observed(X), []
     for (deviations, factors, covariances, _), weights in zip(posteriors, resp, strict=True):
         terms = np.column_stack([factors, np.ones(len(X))])
@@ -207,4 +210,7 @@ def _statistics(posteriors: Iterator[_Posterior], X: Array, resp: Array) -> Arra
             products = (weighted.T @ terms)[None]
             products[:, :-1, :-1] += weights.sum() * covariances
         sums.append((np.tensordot(observed.T, products, 1), deviations.T @ weighted, weights @ deviations**2))
-    return dict(zip(("gram", "cross", "squares"), map(np.array, zip(*sums, strict=True)), strict=True))
+    gram, cross, squares = map(np.array, zip(*sums, strict=True))
+    if uneven := family.uneven_columns:
+        squares[:, uneven] += resp @ family.uneven_rounding(X).T
+    return {"gram": gram, "cross": cross, "squares": squares}

@@ -137,6 +137,8 @@ class Gaussian(ScaledKernel):
             variances += resp.T @ gaps * self.unit**2
         if self.rounding is not None:
             variances += resp.T @ ~gaps * self.rounding
+        if uneven := self.uneven_columns:
+            variances[:, uneven] += (self.uneven_rounding(X) @ resp).T
         broad = np.repeat(typical[None], len(means), axis=0)
         spread = self._estimate_spread(broad, scatter, resp.sum(axis=0), is_start=True)
         return {"means": means, self.spread: self._stored(spread, X.shape[1])}

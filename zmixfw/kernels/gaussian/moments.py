@@ -5,7 +5,8 @@ one matrix product, and moments another. It loses (distance from the centre / ke
 epsilon, so tight, distant kernels take a route that is centred on each kernel. Rows with missing cells take
 a third.
 
-Rounding of variance D takes tr(Σ⁻¹ D)/2 from each log-density, and adds D to each row's second moment.
+Rounding of variance D takes tr(Σ⁻¹ D)/2 from each log-density, and adds D to each row's second moment. Where
+D differs between cells, the excess is charged as if the row had no gaps, which still bounds the likelihood.
 """
 
 from collections.abc import Callable
@@ -96,6 +97,7 @@ class GaussianPass(Evaluator):
         is_small = self._may_expand(len(log_mix)) and self.coefficients.shape[1] <= MAX_FUSED_TERMS
         if (
             is_plain
+            and not self.kernel.uneven_columns
             and is_small
             and not np.isnan(X[:32]).any()
             and (loops := loops_for(len(X) * len(log_mix)))
@@ -110,6 +112,18 @@ class GaussianPass(Evaluator):
         return super().sums(block, weights, firsts)
 
     def evaluate(self, X: Array, kernels: Index) -> Evaluation:
+        log_density, log_peak, moments = self._by_route(X, kernels)
+        if not (uneven := self.kernel.uneven_columns):
+            return Evaluation(log_density, log_peak, moments)
+        rounding = self.kernel.uneven_rounding(X)
+        log_density -= 0.5 / self.conditional_variances()[kernels][:, uneven] @ rounding
+        return Evaluation(
+            log_density,
+            log_peak,
+            lambda weights, resp: {**moments(weights, resp), "uneven": weights @ rounding.T},
+        )
+
+    def _by_route(self, X: Array, kernels: Index) -> Evaluation:
         if not np.isnan(X.min()):
             return self._complete(X, kernels)
         gaps = np.isnan(X).any(axis=1)
@@ -177,6 +191,10 @@ class GaussianPass(Evaluator):
         if self.rounding is not None:
             rounding = self.rounding if sums["second"].ndim == 2 else np.diag(self.rounding)
             sums["second"] = sums["second"] + np.multiply.outer(sums["count"], rounding)
+        if (uneven := sums.pop("uneven", None)) is not None:
+            sums["second"] = second = np.array(sums["second"])
+            variances = second if second.ndim == 2 else np.einsum("mdd->md", second)
+            variances[:, self.kernel.uneven_columns] += uneven
         return sums
 
 

@@ -16,6 +16,7 @@ from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.gaussian.typical import smallest_size, within_covariance
 from zmixfw.part import check_number
 from zmixfw.survey import Survey
+from zmixfw.survey.summary import extra_squares
 
 COLLAPSED = 1e-12  # a variance this far below the data's scale is rounding error
 SINGULAR = 1e-5
@@ -32,15 +33,16 @@ class ScaledKernel(Kernel):
     Args:
         prior_strength: The number of pseudo-rows in each kernel. Default: d²/16, but at most d for a
             covariance matrix and at most 1 for variances. A clustering of many rows takes fewer. 0 is plain
-            maximum likelihood: no prior, no allowance for rounding, and no cell set aside.
+            maximum likelihood: no prior, no allowance for rounding, and by default no preprocessing.
         prior_scale: The pseudo-rows' covariance (d, d), or variances (d,). Default: the typical covariance
             within rough clusters of the training rows, which each kernel scales to its own size.
         prior_sphericity: From 0 (default) to 1: how far that default is blended with a sphere in
             standardised columns.
         smallest_size: The least factor by which a kernel may scale `prior_scale`, from 0 to 1. Default: no
             scaling of a given `prior_scale`, and otherwise far below the narrowest cluster in the data.
-        steps: The unit that each column is rounded to, (d,), or 0 for none. A kernel's variance in a column
-            is at least a tenth of its square. Default: what the training rows show.
+        steps: The unit that each column is rounded to, (d,), or 0 for none. Training keeps a kernel's
+            variance in a column above a tenth of its square. Default: what the training rows show.
+        intervals: Set in `fit`, for columns whose steps are uneven. See `Survey`.
         constant_columns: Set in `fit`. These get the same variance in every kernel, so they favour none.
 
     Example:
@@ -54,6 +56,7 @@ class ScaledKernel(Kernel):
     prior_sphericity: float = 0.0
     smallest_size: float | None = None
     steps: Any = None
+    intervals: Any = None
     constant_columns: tuple[int, ...] = ()
 
     @property
@@ -89,6 +92,14 @@ class ScaledKernel(Kernel):
             return None
         return np.asarray(STEP_VARIANCE * np.square(self.steps))
 
+    @property
+    def uneven_columns(self) -> list[int]:
+        return list(self.intervals or ()) if self.pseudo_rows else []
+
+    def uneven_rounding(self, X: Array) -> Array:
+        """(len(uneven_columns), n): the variance that each cell of those columns adds to `rounding`."""
+        return np.asarray(STEP_VARIANCE * extra_squares(self.intervals, X))
+
     def validate(self) -> None:
         if self.prior_strength is not None:
             check_number("prior_strength", self.prior_strength, 0)
@@ -96,8 +107,8 @@ class ScaledKernel(Kernel):
             check_number("smallest_size", self.smallest_size, 0, 1, above=True)
         check_number("prior_sphericity", self.prior_sphericity, 0, 1)
 
-    def screens(self, survey: Survey) -> Array:
-        return np.full(len(survey.names), self.prior_strength != 0)
+    def unpenalised(self) -> Self:
+        return self.replace(steps=0, intervals=None)
 
     def embed(self, survey: Survey) -> Array:
         if not self.is_round:
@@ -116,7 +127,7 @@ class ScaledKernel(Kernel):
         )
         # A scale that was found while a column was constant says nothing about that column.
         if self.prior_scale is None or varies[list(self.constant_columns)].any():
-            noise = STEP_VARIANCE * steps**2
+            noise = STEP_VARIANCE * (survey.mean_steps if self.steps is None else steps) ** 2
             scale = within_covariance(
                 survey, groups, noise, full=self.has_matrix, sphericity=self.prior_sphericity
             )
@@ -131,6 +142,7 @@ class ScaledKernel(Kernel):
             prior_scale=scale,
             smallest_size=smallest,
             steps=steps * varies,
+            intervals=(survey.intervals or None) if self.steps is None else self.intervals,
             constant_columns=() if is_plain and self.is_round else tuple(np.flatnonzero(~varies).tolist()),
         )
 

@@ -37,7 +37,9 @@ def within_covariance(survey: Survey, groups: Array, noise: Array, *, full: bool
     if full:
         standard = np.where(np.isnan(residuals) | flat, 0, residuals) * np.sqrt(weights)
         standard /= np.where(flat, 1, np.linalg.norm(standard, axis=0))
-        correlation = (1 - DIAGONAL_SHARE) * (standard.T @ standard)
+        # In a clustering, more than the rows need would hide that a column is nearly a function of others.
+        needed = ((span > 0).sum() / survey.counts.sum()) ** 2 if len(survey.totals) == 2 else 1
+        correlation = (1 - np.clip(needed, 1e-8, DIAGONAL_SHARE)) * (standard.T @ standard)
         np.fill_diagonal(correlation, 1)
         scale, sphere = correlation * np.outer(np.sqrt(scale), np.sqrt(scale)), np.diag(sphere)
     blend: Array = (1 - sphericity) * scale + sphericity * sphere + (np.diag(noise) if full else noise)

@@ -1,9 +1,8 @@
-"""What would mislead a search for clusters: one-hot columns, skewed ones, and rows that are copies."""
+"""Columns that may be better read in another way: one-hot columns, and skewed ones."""
 
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.survey.findings import blanked
 from zmixfw.survey.summary import Survey
 
 SKEWED = 1.0
@@ -31,7 +30,7 @@ def one_hot_groups(survey: Survey) -> list[list[int]]:
 def skewed_ranges(survey: Survey) -> dict[int, tuple[float, float]]:
     """The range of each positive column whose skew a logarithm would mostly remove."""
     ranges = {}
-    for column, cells in enumerate(blanked(survey.X, survey.findings).T):
+    for column, cells in enumerate(survey.X.T):
         cells, weights = cells[~np.isnan(cells)], survey.weights[~np.isnan(cells)]
         if len(cells) and 0 < cells.min() < cells.max() / 3:
             skew = _skew(cells / cells.max(), weights)
