@@ -6,7 +6,6 @@ worse than a plain alternative from scikit-learn, or where its answer is not wha
 
 import argparse
 import warnings
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -69,10 +68,7 @@ class Jobs:
         self.train, self.test, self.y, self.y_test = train_test_split(
             rows, y, test_size=1 / 3, stratify=y, random_state=0
         )
-
-    @cached_property
-    def clustering(self):
-        return Mixture("auto", random_state=0).fit(self.train)
+        self.clustering = Mixture("auto", random_state=0).fit(self.train)
 
     def classify(self):
         """Log loss beyond the better of two peers', as a share of a constant guess's."""
