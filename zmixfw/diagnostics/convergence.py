@@ -13,7 +13,7 @@ from zmixfw.diagnostics.problems import fitted_of, problems_of
 from zmixfw.domains import Chart
 from zmixfw.engine import Problem, State
 from zmixfw.engine.compromise import find_compromises
-from zmixfw.estimators.summary import classes_in_words
+from zmixfw.inspection.summary import classes_in_words
 from zmixfw.kernels.ascent import STEP
 
 MAX_COORDINATES = 8

@@ -7,8 +7,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.data.opening import open_source
 from zmixfw.engine import Member, Problem
-from zmixfw.estimators.fitted import Fitted
-from zmixfw.estimators.training import continuation
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.fitting.training import continuation
 
 
 def fitted_of(estimator: Any) -> Fitted:

@@ -17,9 +17,9 @@ from zmixfw.diagnostics.problems import problems_of
 from zmixfw.encoding import Finding
 from zmixfw.encoding.expectations import decoded_moments
 from zmixfw.engine import Member, Objective, Point, Problem, run
-from zmixfw.estimators.fitted import Fitted
 from zmixfw.estimators.progress import progress_bar
-from zmixfw.estimators.summary import rounded
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.inspection.summary import rounded
 from zmixfw.kernels import Kernel, Product
 from zmixfw.part import check_number
 from zmixfw.text import aligned

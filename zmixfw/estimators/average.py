@@ -9,10 +9,10 @@ import numpy as np
 from zmixfw.arrays import Array, log, normalise
 from zmixfw.data.schema import Schema
 from zmixfw.encoding import Finding
-from zmixfw.estimators import calibration
 from zmixfw.estimators.classifier import MixtureClassifier
-from zmixfw.estimators.predictor import Predictor
-from zmixfw.estimators.seen import Seen
+from zmixfw.fitting import calibration
+from zmixfw.fitting.predictor import Predictor
+from zmixfw.fitting.seen import Seen
 
 
 class Voter(NamedTuple):
@@ -71,9 +71,6 @@ class Average:
 
     def class_log_posterior(self, X: Array) -> Array:
         return log(self.class_posterior(X))
-
-    def typicality(self, X: Array) -> Array:
-        return self.voters[0][0].typicality(X)
 
     def likeliest_class(self, X: Array) -> Array:
         return np.asarray(self.class_posterior(X).argmax(axis=1))

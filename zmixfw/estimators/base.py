@@ -15,6 +15,8 @@ from zmixfw.data.frames import is_frame
 from zmixfw.data.opening import open_source
 from zmixfw.data.source import LocalSource, Partition, Source
 from zmixfw.encoding import Finding
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.inspection.typicality import typicality
 from zmixfw.kernels import Kernel
 from zmixfw.registry import KINDS, RUN_TIME, get_registry, register, resolve
 
@@ -71,8 +73,17 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             >>> fitted.typicality([[0.0], [1.6], [9.0]]).round(1)
             array([1. , 0.1, 0. ])
         """
-        source, schema, predictor = self._open(X), self.fitted_.schema, self.fitted_.predictor
-        return source.map(lambda part: predictor.typicality(schema.matrix(part.X, unseen=-1)), np.empty(0))
+        source, fitted = self._open(X), self._main_mixture()
+        schema, predictor = fitted.schema, fitted.predictor
+        knots = fitted.choice.typicality_knots if fitted.choice else None
+        return source.map(
+            lambda part: typicality(predictor, knots, schema.matrix(part.X, unseen=-1)), np.empty(0)
+        )
+
+    def _main_mixture(self) -> Fitted:
+        """The mixture that describes the rows."""
+        fitted: Fitted = self.fitted_
+        return fitted
 
     def holding(self, fitted: Any) -> Self:
         """A copy of this estimator that holds the given fitted value."""

@@ -9,8 +9,8 @@ from zmixfw.arrays import Array
 from zmixfw.estimators.base import fitted_attribute
 from zmixfw.estimators.generative import Generative
 from zmixfw.estimators.labelled import Labelled
-from zmixfw.estimators.training import Options
-from zmixfw.estimators.tuning.default import Open, train_chosen
+from zmixfw.fitting.training import Options
+from zmixfw.selection.classification import Open, train_chosen
 
 
 class MixtureClassifier(Labelled, Generative):

@@ -16,17 +16,19 @@ from zmixfw.data.frames import is_frame
 from zmixfw.data.opening import open_source
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Partition
-from zmixfw.estimators import criteria, setup, streams
+from zmixfw.estimators import streams
 from zmixfw.estimators.base import Estimator, fitted_attribute
-from zmixfw.estimators.fitted import Fitted
-from zmixfw.estimators.outliers import warm_start
-from zmixfw.estimators.preparation import beside_text, check_preprocess
 from zmixfw.estimators.progress import Callback, Watch
-from zmixfw.estimators.summary import Summary, summarise
-from zmixfw.estimators.training import Options
+from zmixfw.fitting import setup
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.fitting.preparation import beside_text, check_preprocess
+from zmixfw.fitting.training import Options
+from zmixfw.inspection.outliers import warm_start
+from zmixfw.inspection.summary import Summary, summarise
 from zmixfw.kernels import Kernel
 from zmixfw.part import check_number
 from zmixfw.registry import resolve
+from zmixfw.selection import criteria
 from zmixfw.survey import Survey
 from zmixfw.trainers import Trainer
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.data.schema import Schema
-from zmixfw.estimators.layouts import MAX_MATRIX_COLUMNS
 from zmixfw.estimators.mixture import Mixture
-from zmixfw.estimators.training import train
-from zmixfw.estimators.tuning.default import MIN_ROWS
-from zmixfw.estimators.tuning.folds import sample_rows
-from zmixfw.estimators.tuning.search import Folds
+from zmixfw.fitting.layouts import MAX_MATRIX_COLUMNS
+from zmixfw.fitting.training import train
 from zmixfw.kernels import FactorAnalyser, FullGaussian
+from zmixfw.selection.classification import MIN_ROWS
+from zmixfw.selection.folds import sample_rows
+from zmixfw.selection.search import Folds
 from zmixfw.survey import Survey
 
 HIDDEN_SHARE = 0.15

@@ -8,15 +8,15 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, Transfor
 
 from zmixfw.arrays import Array
 from zmixfw.data.schema import Schema
-from zmixfw.estimators import criteria
 from zmixfw.estimators.base import fitted_attribute
-from zmixfw.estimators.counting.choosing import Wanted, train_best
-from zmixfw.estimators.fitted import Fitted
 from zmixfw.estimators.generative import Generative
-from zmixfw.estimators.training import Options, train
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.fitting.training import Options, train
 from zmixfw.kernels import Kernel
 from zmixfw.part import check_number
 from zmixfw.registry import resolve
+from zmixfw.selection import criteria
+from zmixfw.selection.clustering import Wanted, train_best
 from zmixfw.survey import Survey
 
 

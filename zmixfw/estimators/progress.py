@@ -15,12 +15,12 @@ from zmixfw.arrays import Array
 from zmixfw.data.schema import Schema
 from zmixfw.engine import Member, Problem, State
 from zmixfw.engine.state import Journal, Mark
-from zmixfw.estimators.evidence import train_by_evidence
-from zmixfw.estimators.fitted import Checkpoint, Fitted
-from zmixfw.estimators.seen import Seen
-from zmixfw.estimators.setup import Seeds
-from zmixfw.estimators.training import Options, result
+from zmixfw.fitting.fitted import Checkpoint, Fitted
+from zmixfw.fitting.seen import Seen
+from zmixfw.fitting.setup import Seeds
+from zmixfw.fitting.training import Options, result
 from zmixfw.model import MixtureModel
+from zmixfw.selection.hypotheses import train_by_evidence
 from zmixfw.survey import Survey
 
 

@@ -11,12 +11,12 @@ from zmixfw.data.schema import Schema
 from zmixfw.data.source import Source
 from zmixfw.encoding import EncodedModel
 from zmixfw.engine.stepwise import absorb
-from zmixfw.estimators import setup
-from zmixfw.estimators.evidence import train_by_evidence
-from zmixfw.estimators.fitted import Fitted, Stream
-from zmixfw.estimators.outliers import OrdinaryRows, OutlierTest, draws
-from zmixfw.estimators.seen import Seen
-from zmixfw.estimators.training import Options, continuation, result
+from zmixfw.fitting import setup
+from zmixfw.fitting.fitted import Fitted, Stream
+from zmixfw.fitting.seen import Seen
+from zmixfw.fitting.training import Options, continuation, result
+from zmixfw.inspection.outliers import OrdinaryRows, OutlierTest, draws
+from zmixfw.selection.hypotheses import train_by_evidence
 from zmixfw.survey import Survey
 from zmixfw.survey.sketch import SAMPLE_ROWS, Sketch, sketch
 

@@ -10,21 +10,22 @@ from zmixfw.compute.rows import MemoryRows
 from zmixfw.compute.threads import hold_blas
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Source
-from zmixfw.estimators import calibration, setup
 from zmixfw.estimators.average import Tuned, Voter
 from zmixfw.estimators.base import fitted_attribute
-from zmixfw.estimators.calibration import VOTES
 from zmixfw.estimators.classifier import MixtureClassifier
-from zmixfw.estimators.evidence import without_needless_hypothesis
 from zmixfw.estimators.labelled import Labelled
 from zmixfw.estimators.progress import progress_bar
-from zmixfw.estimators.seen import Seen
-from zmixfw.estimators.summary import Summary, counted
-from zmixfw.estimators.training import Options
-from zmixfw.estimators.tuning.candidates import Candidate, default_parts, quick, refined
-from zmixfw.estimators.tuning.folds import MAX_TUNING_ROWS, tuning_rows
-from zmixfw.estimators.tuning.search import Effort, Folds, Trial, refit, search
+from zmixfw.fitting import calibration, setup
+from zmixfw.fitting.calibration import VOTES
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.fitting.seen import Seen
+from zmixfw.fitting.training import Options
+from zmixfw.inspection.summary import Summary, counted
 from zmixfw.kernels import Transformed
+from zmixfw.selection.candidates import Candidate, default_parts, quick, refined
+from zmixfw.selection.folds import MAX_TUNING_ROWS, tuning_rows
+from zmixfw.selection.hypotheses import without_needless_hypothesis
+from zmixfw.selection.search import Effort, Folds, Trial, refit, search
 from zmixfw.survey import Survey
 
 
@@ -170,6 +171,9 @@ class MixtureClassifierCV(Labelled):
             error=folds.error(average),
             brier=calibration.brier(average, folds.truth, folds.weights),
         )
+
+    def _main_mixture(self) -> Fitted:
+        return self.fitted_.voters[0].estimator.fitted_
 
     def summary(self, X: Any = None) -> Summary:
         """The weightiest model's summary, and then every trial with its held-out figures and its weight."""

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 
 from zmixfw.arrays import Array
 from zmixfw.encoding import EncodedModel
-from zmixfw.estimators.profiles import Groups, rows_from
+from zmixfw.inspection.profiles import Groups, rows_from
 from zmixfw.kernels import Support
 from zmixfw.model import MixtureModel
 from zmixfw.plots.style import CannotDraw, axes, class_labels, colours, label, numeric_rows, single

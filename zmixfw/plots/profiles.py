@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from zmixfw.estimators.profiles import Groups, profiles
-from zmixfw.estimators.summary import rounded
+from zmixfw.inspection.profiles import Groups, profiles
+from zmixfw.inspection.summary import rounded
 from zmixfw.plots.style import CannotDraw, axes, class_labels, label, numeric_rows, single
 
 KERNELS_SHOWN = 30

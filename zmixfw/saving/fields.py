@@ -16,11 +16,11 @@ from zmixfw.engine import Member, Point, State
 from zmixfw.engine.state import Mark
 from zmixfw.estimators.average import Tuned, Voter
 from zmixfw.estimators.classifier import MixtureClassifier
-from zmixfw.estimators.fitted import Checkpoint, Choice, Fitted
 from zmixfw.estimators.imputer import MixtureImputer
 from zmixfw.estimators.mixture import Mixture
-from zmixfw.estimators.seen import Seen
 from zmixfw.estimators.tuned_classifier import MixtureClassifierCV
+from zmixfw.fitting.fitted import Checkpoint, Choice, Fitted
+from zmixfw.fitting.seen import Seen
 from zmixfw.model import MixtureModel
 from zmixfw.saving.values import is_registered
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from zmixfw.constraints import Shared
 from zmixfw.encoding import EncodedModel, Finding
-from zmixfw.estimators.training import count_parameters
+from zmixfw.fitting.training import count_parameters
 from zmixfw.kernels import Kernel, Product, ScaledKernel, StudentT
 from zmixfw.model import MixtureModel
 from zmixfw.registry import resolve

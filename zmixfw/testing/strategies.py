@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 from zmixfw.arrays import Array
 from zmixfw.compute.rows import MemoryRows, cut
 from zmixfw.domains import Chart
-from zmixfw.estimators.setup import bind
+from zmixfw.fitting.setup import bind
 from zmixfw.kernels import Kernel, Support
 from zmixfw.kernels.support import grouped
 from zmixfw.model import MixtureModel

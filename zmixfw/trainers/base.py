@@ -7,8 +7,8 @@ import attrs
 from zmixfw.arrays import Array, normalise
 from zmixfw.constraints import Constraint
 from zmixfw.engine import Fit, Member, Objective, Point, Problem, State, run
-from zmixfw.engine.numbering import numbered
-from zmixfw.engine.starts import choose_start
+from zmixfw.init.ordering import numbered
+from zmixfw.init.starts import choose_start
 from zmixfw.part import Part
 from zmixfw.softmax import softmax
 

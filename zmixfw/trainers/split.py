@@ -10,7 +10,7 @@ from zmixfw.arrays import Array, Arrays, concatenate, take
 from zmixfw.constraints.combined import remasked
 from zmixfw.engine import Fit, Point, Problem, State
 from zmixfw.engine.compromise import Verdicts, find_compromises
-from zmixfw.engine.starts import discrimination
+from zmixfw.init.starts import discrimination
 from zmixfw.model import MixtureModel
 from zmixfw.part import check_number
 from zmixfw.registry import resolve

@@ -7,7 +7,7 @@ import numpy as np
 from zmixfw.constraints.base import starting_r
 from zmixfw.engine import Fit, Objective, Point, Problem, State
 from zmixfw.engine.shortlists import Routes, Shortlisted
-from zmixfw.engine.starts import large_start
+from zmixfw.init.starts import large_start
 from zmixfw.part import check_number
 from zmixfw.trainers.base import Trainer
 from zmixfw.trainers.squarem import Squarem

@@ -11,8 +11,8 @@ from zmixfw.data.schema import Schema
 from zmixfw.data.source import Source
 from zmixfw.domains import Chart, Domain
 from zmixfw.encoding import EncodedModel, EncodedSurvey, Encoding
-from zmixfw.engine.clusters import rough_groups
-from zmixfw.engine.starter import KINDS
+from zmixfw.init.kmeans import rough_groups
+from zmixfw.init.methods import KINDS
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.categorical import Spikes
 from zmixfw.kernels.contaminated import WILD

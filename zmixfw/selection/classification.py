@@ -8,15 +8,15 @@ import numpy as np
 from zmixfw.constraints import AdaptiveR, FixedZ, Separate
 from zmixfw.data.schema import Schema
 from zmixfw.encoding import EncodedModel
-from zmixfw.estimators import calibration
-from zmixfw.estimators.fitted import Choice, Fitted
-from zmixfw.estimators.setup import MAX_KERNELS
-from zmixfw.estimators.training import Options, count_parameters, silence, train
-from zmixfw.estimators.tuning.candidates import Candidate, default_parts, n_numeric, quick, refined
-from zmixfw.estimators.tuning.folds import sample_rows
-from zmixfw.estimators.tuning.search import Effort, Folds, refit, search
+from zmixfw.fitting import calibration
+from zmixfw.fitting.fitted import Choice, Fitted
+from zmixfw.fitting.setup import MAX_KERNELS
+from zmixfw.fitting.training import Options, count_parameters, silence, train
 from zmixfw.kernels import ScaledKernel
 from zmixfw.model import MixtureModel
+from zmixfw.selection.candidates import Candidate, default_parts, n_numeric, quick, refined
+from zmixfw.selection.folds import sample_rows
+from zmixfw.selection.search import Effort, Folds, refit, search
 from zmixfw.survey import Survey
 
 MIN_ROWS = 10  # fewer cannot be held out

@@ -7,7 +7,8 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.engine.clusters import (
+from zmixfw.init.hierarchical import Tree
+from zmixfw.init.kmeans import (
     closeness,
     first_least,
     k_means,
@@ -15,8 +16,7 @@ from zmixfw.engine.clusters import (
     random_rows,
     squared_distances,
 )
-from zmixfw.engine.directions import flattest, whitened
-from zmixfw.engine.tree import Tree
+from zmixfw.init.projections import flattest, whitened
 from zmixfw.softmax import softmax
 from zmixfw.survey import Survey
 

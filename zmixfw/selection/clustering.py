@@ -13,20 +13,20 @@ from zmixfw.compute.rows import Batch
 from zmixfw.data.schema import Schema
 from zmixfw.encoding import EncodedModel, EncodedSurvey, Encoding
 from zmixfw.engine import Problem
-from zmixfw.engine.clusters import rough_groups
-from zmixfw.engine.numbering import numbered
-from zmixfw.engine.starter import FOR_CLUSTERS
-from zmixfw.estimators import setup
-from zmixfw.estimators.counting.calibrating import typicality_knots
-from zmixfw.estimators.counting.grid import RIVALS, Cell, Grid, are_sound
-from zmixfw.estimators.criteria import CRITERIA, Figures
-from zmixfw.estimators.evidence import without_needless_hypothesis
-from zmixfw.estimators.fitted import Choice, Fitted
-from zmixfw.estimators.layouts import Family, Layout
-from zmixfw.estimators.preparation import prepare
-from zmixfw.estimators.training import Options, train
+from zmixfw.fitting import setup
+from zmixfw.fitting.fitted import Choice, Fitted
+from zmixfw.fitting.layouts import Family, Layout
+from zmixfw.fitting.preparation import prepare
+from zmixfw.fitting.training import Options, train
+from zmixfw.init.kmeans import rough_groups
+from zmixfw.init.methods import FOR_CLUSTERS
+from zmixfw.init.ordering import numbered
 from zmixfw.kernels import Kernel
 from zmixfw.model import MixtureModel
+from zmixfw.selection.calibration import typicality_knots
+from zmixfw.selection.criteria import CRITERIA, Figures
+from zmixfw.selection.grid import RIVALS, Cell, Grid, are_sound
+from zmixfw.selection.hypotheses import without_needless_hypothesis
 from zmixfw.survey import Survey
 
 MAX_SCATTERED = 0.2  # a background with more of the rows is a flat cluster, and no noise

@@ -12,10 +12,10 @@ from zmixfw.arrays import Array, Arrays, Index, concatenate, slices
 from zmixfw.compute.rows import Batch, Rows
 from zmixfw.constraints.base import even_weights, starting_r
 from zmixfw.engine.loop import Step, run
-from zmixfw.engine.moves import moves, with_worst_rows
 from zmixfw.engine.problem import Problem
-from zmixfw.engine.starter import FOR_CLASSES, FOR_CLUSTERS, KINDS, Starter
 from zmixfw.engine.state import Point, State
+from zmixfw.init.methods import FOR_CLASSES, FOR_CLUSTERS, KINDS, Starter
+from zmixfw.init.split_merge import moves, with_worst_rows
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey
 

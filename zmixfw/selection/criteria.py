@@ -9,7 +9,7 @@ import numpy as np
 from zmixfw.arrays import Array
 from zmixfw.data.schema import Weighing, check_weights
 from zmixfw.data.source import Partition, Source
-from zmixfw.estimators.fitted import Fitted
+from zmixfw.fitting.fitted import Fitted
 from zmixfw.model import MixtureModel
 
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.estimators.fitted import Fitted
-from zmixfw.estimators.profiles import Groups, profiles
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.inspection.profiles import Groups, profiles
 from zmixfw.text import aligned, printable
 
 KERNELS_SHOWN = 40

@@ -1,19 +1,30 @@
 """How typical a row is among a model's own draws."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, normalise, slices
 from zmixfw.encoding import EncodedModel
+from zmixfw.fitting.predictor import Predictor
 
 REFERENCE_ROWS = 2**14
 REFERENCE_CELLS = 2**23
 FEWEST_ROWS = 256
 SHARED_ROWS = 2**17  # by all the patterns of gaps in one call
 TAIL = 16  # rows, beyond which the probabilities fall off smoothly, so that outliers keep their order
+
+
+def typicality(predictor: Predictor, knots: Array | None, X: Array) -> Array:
+    """(n,), for numeric rows. `knots` calibrate it, if a search held rows out for that."""
+    return _reference(predictor.model).typicality(predictor.checked(X), knots)
+
+
+@lru_cache(maxsize=1)  # rows are often asked about one at a time
+def _reference(model: EncodedModel) -> "Reference":
+    return Reference.of(model)
 
 
 def typical_part(model: EncodedModel) -> EncodedModel:

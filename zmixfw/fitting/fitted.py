@@ -12,8 +12,8 @@ from zmixfw.data.schema import Schema
 from zmixfw.encoding import EncodedModel, Finding
 from zmixfw.engine import Member
 from zmixfw.engine.state import Mark
-from zmixfw.estimators.predictor import Predictor
-from zmixfw.estimators.seen import Seen
+from zmixfw.fitting.predictor import Predictor
+from zmixfw.fitting.seen import Seen
 from zmixfw.kernels import Kernel
 from zmixfw.survey.sketch import Sketch
 
@@ -114,7 +114,5 @@ class Fitted:
 
     @cached_property
     def predictor(self) -> Predictor:
-        temperature, knots = (
-            (self.choice.temperature, self.choice.typicality_knots) if self.choice else (None, None)
-        )
-        return Predictor(self.model, self.seen, self.schema.columns.names, temperature, self.refined, knots)
+        temperature = self.choice.temperature if self.choice else None
+        return Predictor(self.model, self.seen, self.schema.columns.names, temperature, self.refined)

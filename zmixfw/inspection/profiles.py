@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.estimators.fitted import Fitted
+from zmixfw.fitting.fitted import Fitted
 from zmixfw.model import MixtureModel
 
 DRAWS = 2000

@@ -8,10 +8,10 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.encoding import EncodedModel
-from zmixfw.engine.starts import point_from
-from zmixfw.estimators.fitted import Fitted
-from zmixfw.estimators.training import continuation
-from zmixfw.estimators.typicality import Reference, typical_part
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.fitting.training import continuation
+from zmixfw.init.starts import point_from
+from zmixfw.inspection.typicality import Reference, typical_part
 from zmixfw.survey import Survey
 
 FOLDS = 5

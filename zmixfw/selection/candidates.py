@@ -9,10 +9,10 @@ from zmixfw.arrays import Array
 from zmixfw.constraints import AdaptiveR, Constraint, Separate
 from zmixfw.constraints.base import starting_r
 from zmixfw.data.schema import Schema
-from zmixfw.engine.clusters import Partition
-from zmixfw.estimators.fitted import Fitted
-from zmixfw.estimators.preparation import prepare
-from zmixfw.estimators.training import Options, train, train_on
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.fitting.preparation import prepare
+from zmixfw.fitting.training import Options, train, train_on
+from zmixfw.init.kmeans import Partition
 from zmixfw.kernels import (
     Categorical,
     DiagonalGaussian,

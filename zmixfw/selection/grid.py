@@ -11,12 +11,12 @@ import numpy as np
 from zmixfw.arrays import Array, Arrays, log, slices
 from zmixfw.constraints.base import starting_r
 from zmixfw.engine import Point, Problem, run
-from zmixfw.engine.moves import splits
-from zmixfw.engine.starter import Starter
-from zmixfw.engine.starts import improved, point_from, starting_resp
-from zmixfw.estimators.criteria import Figures
+from zmixfw.init.methods import Starter
+from zmixfw.init.split_merge import splits
+from zmixfw.init.starts import improved, point_from, starting_resp
 from zmixfw.kernels import Kernel
 from zmixfw.kernels.shortcuts import evaluator_for
+from zmixfw.selection.criteria import Figures
 from zmixfw.softmax import softmax
 from zmixfw.trainers import Squarem
 

@@ -12,11 +12,11 @@ from zmixfw.data.schema import Schema
 from zmixfw.encoding import EncodedModel, EncodedSurvey
 from zmixfw.engine import Fit, Member, Problem
 from zmixfw.engine.state import Journal
-from zmixfw.estimators import setup
-from zmixfw.estimators.fitted import Fitted
-from zmixfw.estimators.layouts import Layout
-from zmixfw.estimators.preparation import Hypotheses, prepare
-from zmixfw.estimators.seen import Seen
+from zmixfw.fitting import setup
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.fitting.layouts import Layout
+from zmixfw.fitting.preparation import Hypotheses, prepare
+from zmixfw.fitting.seen import Seen
 from zmixfw.kernels import Categorical, FullGaussian, Kernel
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey

@@ -1,7 +1,6 @@
 """A fitted mixture's answers for numeric rows."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import attrs
@@ -9,14 +8,13 @@ import numpy as np
 
 from zmixfw.arrays import Array, log, slices
 from zmixfw.encoding import EncodedModel
-from zmixfw.estimators import calibration
-from zmixfw.estimators.seen import Seen
-from zmixfw.estimators.typicality import Reference
+from zmixfw.fitting import calibration
+from zmixfw.fitting.seen import Seen
 
 CELLS_AT_ONCE = 2**20
 
 
-@attrs.frozen(eq=False, slots=False)
+@attrs.frozen(eq=False)
 class Predictor:
     """Answers for numeric rows (n, d). It is all that a worker needs to predict, and holds no rows."""
 
@@ -25,15 +23,10 @@ class Predictor:
     names: Sequence[Any]
     temperature: float | None = None
     refined: EncodedModel | None = None
-    typicality_knots: Array | None = None
 
     @property
     def _classifier(self) -> EncodedModel:
         return self.refined or self.model
-
-    @cached_property
-    def _reference(self) -> Reference:
-        return Reference.of(self.model)
 
     def checked(self, X: Array) -> Array:
         encoding = self.model.encoding
@@ -90,6 +83,3 @@ class Predictor:
             drawn = np.where(np.isnan(X[copies]), self.model.draw_missing(*known, rng), X[copies])
             tables[some, rows] = drawn.reshape(-1, len(rows), X.shape[1])
         return tables
-
-    def typicality(self, X: Array) -> Array:
-        return self._reference.typicality(self.checked(X), self.typicality_knots)

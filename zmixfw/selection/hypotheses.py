@@ -7,10 +7,10 @@ import numpy as np
 
 from zmixfw.data.schema import Schema
 from zmixfw.encoding.detection import examine
-from zmixfw.engine.starts import discrimination
-from zmixfw.estimators.fitted import Fitted
-from zmixfw.estimators.preparation import Hypotheses
-from zmixfw.estimators.training import Options, continuation, train
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.fitting.preparation import Hypotheses
+from zmixfw.fitting.training import Options, continuation, train
+from zmixfw.init.starts import discrimination
 from zmixfw.kernels.contaminated import WILD, Contaminated
 from zmixfw.survey import Survey
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 
 from zmixfw.arrays import Array
-from zmixfw.engine.clusters import closeness
+from zmixfw.init.kmeans import closeness
 
 MAX_ROWS = 1000
 LEAVES = 32

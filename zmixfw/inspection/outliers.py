@@ -12,7 +12,7 @@ from zmixfw.arrays import Array
 from zmixfw.compute.rows import Batch, Rows
 from zmixfw.data.source import fold
 from zmixfw.encoding import EncodedModel
-from zmixfw.estimators.fitted import Fitted
+from zmixfw.fitting.fitted import Fitted
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey
 

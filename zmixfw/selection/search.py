@@ -11,11 +11,11 @@ from zmixfw.arrays import Array
 from zmixfw.compute.rows import MemoryRows, cut
 from zmixfw.compute.threads import hold_blas
 from zmixfw.data.schema import Schema
-from zmixfw.engine.clusters import Partition
-from zmixfw.estimators import calibration
-from zmixfw.estimators.fitted import Fitted
-from zmixfw.estimators.tuning.candidates import Candidate, Stage
-from zmixfw.estimators.tuning.folds import Part, TuningRows
+from zmixfw.fitting import calibration
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.init.kmeans import Partition
+from zmixfw.selection.candidates import Candidate, Stage
+from zmixfw.selection.folds import Part, TuningRows
 from zmixfw.survey import Survey
 from zmixfw.survey.sketch import sketch
 from zmixfw.trainers import Discriminative, Squarem

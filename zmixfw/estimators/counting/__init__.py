@@ -1,1 +1,0 @@
-"""A clustering that chooses its own number of clusters, and their family."""

@@ -1,1 +1,0 @@
-"""The self-tuning classifier: candidates, their cross-validation, and the average of the best."""

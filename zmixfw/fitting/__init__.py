@@ -1,0 +1,1 @@
+"""Train one given model: from options and surveyed rows to a `Fitted` value."""

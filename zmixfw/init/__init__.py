@@ -1,0 +1,1 @@
+"""Starting points for any family, and the order of the kernels."""

@@ -1,0 +1,1 @@
+"""Describe a fitted model, and compare rows with it."""

@@ -1,0 +1,1 @@
+"""Choose whatever the user left open, by trying candidates."""
