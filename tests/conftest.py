@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from zmixfw import registry
+from zmixfw import list_parts, registry
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -11,6 +11,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def forget_registrations():
+    list_parts()  # loads the built-in parts
     entries = list(registry.get_registry().entries)
     yield
     registry.get_registry().entries = entries

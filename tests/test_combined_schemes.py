@@ -222,6 +222,16 @@ def test_a_class_that_would_lose_a_base_is_refused(bases):
     assert all(base.__name__ in str(refusal.value) for base in bases)
 
 
+def test_a_base_that_calls_super_hides_nothing():
+    class Doubled(Shared):
+        def log_prior(self, weights, r):
+            return 2 * super().log_prior(weights, r)
+
+    class Both(Doubled, Entropic): ...
+
+    assert fit(Both()).converged_
+
+
 @pytest.mark.parametrize("bases", [(AdaptiveR, OwnUpdate), (Dirichlet, AdaptiveR)])
 def test_an_inherited_prior_lasts_through_the_second_phase(bases):
     both = type("Both", bases, {})(**({"alpha": 3} if Dirichlet in bases else {}))

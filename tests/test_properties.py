@@ -54,7 +54,7 @@ def test_objective_never_falls_and_masked_weights_stay_zero(kernel, constraint, 
     family = resolve(Kernel, kernel)
     supports = family.supports(draws.draw(st.sampled_from([2, 1, 3])))
     data = draws.draw(
-        labelled_data(supports, n_classes=draws.draw(st.integers(2, 3)), missing=family.allows_missing)
+        labelled_data(supports, n_classes=draws.draw(st.integers(2, 3)), missing=family.tags.allows_missing)
     )
     n_kernels = draws.draw(st.integers(data.n_classes, 5))
     z = draws.draw(z_matrices(n_kernels, data.n_classes))

@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from zmixfw.estimators.imputer import MixtureImputer
     from zmixfw.estimators.mixture import Mixture
     from zmixfw.estimators.tuned_classifier import MixtureClassifierCV
+    from zmixfw.listing import list_parts
     from zmixfw.model import MixtureModel
-    from zmixfw.registry import hookimpl, list_parts, register
+    from zmixfw.registry import hookimpl, register
     from zmixfw.saving import load, save
 
 __version__ = "0.1.0"
@@ -34,7 +35,7 @@ _HOMES = {
     "MixtureImputer": "estimators.imputer",
     "MixtureModel": "model",
     "hookimpl": "registry",
-    "list_parts": "registry",
+    "list_parts": "listing",
     "load": "saving",
     "register": "registry",
     "save": "saving",

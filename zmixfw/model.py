@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from zmixfw.arrays import Array, Arrays, Index, concatenate, log, normalise, slices, take
-from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.base import Kernel, check_names
 from zmixfw.kernels.evaluator import Block, Evaluator
 from zmixfw.kernels.shortcuts import evaluator_for
 from zmixfw.registry import resolve
@@ -81,7 +81,7 @@ class MixtureModel:
             if not ((shares >= 0).all() and (abs(shares.sum(axis=0) - 1) < 1e-6).all()):
                 raise ValueError(f"{name} must be non-negative and sum to 1; got {shares.sum(axis=0)}.")
         domains = self.kernel.domains()
-        self.kernel.check_names(self.params, "got")
+        check_names(self.kernel, self.params, "got")
         for name, values in self.params.items():
             if values.shape[:1] != (n_kernels,):
                 raise ValueError(f"{name!r} has shape {values.shape}, but weights has {n_kernels} kernels.")

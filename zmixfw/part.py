@@ -17,9 +17,12 @@ class Part(BaseEstimator):  # type: ignore[misc]
     """
 
     kind: ClassVar[str]
+    _defines_init: ClassVar[bool] = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        inherits_init = any(vars(base).get("_defines_init") for base in cls.__mro__)
+        cls._defines_init = inherits_init or "__init__" in vars(cls)
         # scikit-learn needs mutable options, stored unconverted.
         attrs.define(
             cls,
@@ -27,7 +30,7 @@ class Part(BaseEstimator):  # type: ignore[misc]
             eq=False,
             repr=False,
             kw_only=True,
-            init=not any(_has_own_init(base) for base in cls.__mro__ if issubclass(base, Part)),
+            init=not cls._defines_init,
             on_setattr=attrs.setters.NO_OP,
         )
 
@@ -52,11 +55,6 @@ class Part(BaseEstimator):  # type: ignore[misc]
         changed = copy.copy(self)
         changed.__dict__.update(options)
         return changed
-
-
-def _has_own_init(cls: type) -> bool:
-    init = vars(cls).get("__init__")
-    return init is not None and not init.__code__.co_filename.startswith("<attrs")
 
 
 def check_number(

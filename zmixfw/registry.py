@@ -5,7 +5,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from importlib import import_module, metadata
+from importlib import metadata
 from typing import Any, NamedTuple, TypeVar
 
 import pluggy
@@ -53,12 +53,11 @@ class Registry:
     """The parts on offer, and what went wrong with each plugin that failed."""
 
     def __init__(self, discover: bool) -> None:
-        self.entries: list[Entry] = []
+        self.entries = list(_built_in)
         self.failures: list[str] = []
         self._discover = discover
 
     def load(self) -> None:
-        self.add_plugin("zmixfw", lambda: import_module("zmixfw.builtin"))
         if self._discover:
             for point in sorted(metadata.entry_points(group="zmixfw"), key=lambda point: point.value):
                 self.add_plugin(point.dist.name if point.dist else point.name, point.load)
@@ -119,6 +118,16 @@ def _entry(kind: str, name: str, provider: str, cls: Any) -> Entry:
 
 _lock = threading.RLock()
 _registry: Registry | None = None
+_built_in: list[Entry] = []
+
+
+def add_built_in(classes: Mapping[str, type[Part]]) -> None:
+    """Offer classes by name. The packages of kernels, schemes and trainers call this as they are imported."""
+    entries = [_entry(cls.kind, name, "zmixfw", cls) for name, cls in classes.items()]
+    with _lock:
+        _built_in.extend(entries)
+        if _registry is not None:
+            _registry.entries = entries + _registry.entries
 
 
 def get_registry() -> Registry:
@@ -152,16 +161,6 @@ def register(name: str, cls: type[P]) -> type[P]:
     with _lock:
         registry.entries = [*(old for old in registry.entries if old[:3] != entry[:3]), entry]
     return cls
-
-
-def list_parts() -> list[Entry]:
-    """Every registered part, as named tuples of (kind, name, provider, cls).
-
-    Example:
-        >>> [part.provider for part in list_parts() if part.name == "full"]
-        ['zmixfw']
-    """
-    return sorted(get_registry().entries, key=lambda entry: (KINDS.index(entry.kind), entry[1:3]))
 
 
 def resolve(base: type[P], part: Any) -> P:

@@ -6,6 +6,7 @@ from zmixfw.constraints.combined import Combined
 from zmixfw.constraints.fixed import APRBF, FixedZ, Separate, Shared
 from zmixfw.constraints.priors import BayesianSharing, Dirichlet, EqualWeights, Pruning
 from zmixfw.constraints.weights import Tangent
+from zmixfw.registry import add_built_in
 
 __all__ = [
     "APRBF",
@@ -21,3 +22,18 @@ __all__ = [
     "Shared",
     "Tangent",
 ]
+
+add_built_in(
+    {
+        "adaptive": AdaptiveR,
+        "shared": Shared,
+        "separate": Separate,
+        "aprbf": APRBF,
+        "fixed-z": FixedZ,
+        "bayesian": BayesianSharing,
+        "dirichlet": Dirichlet,
+        "equal-weights": EqualWeights,
+        "pruning": Pruning,
+        "combined": Combined,
+    }
+)

@@ -1,6 +1,6 @@
 """The contract for a constraint scheme."""
 
-from importlib import import_module
+from itertools import combinations, product
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,9 +8,14 @@ import numpy as np
 from zmixfw.arrays import Array, normalise
 from zmixfw.constraints.weights import Tangent, best_weights, degrees_of_freedom, no_worse, numerical_tangent
 from zmixfw.part import Part
-from zmixfw.registry import resolve
+from zmixfw.registry import get_registry, resolve
 
 MAX_PROBED_WEIGHTS = 1024
+# A method of one scheme, and a method of another that it hides if a class inherits both.
+RIVAL_HOOKS = [
+    *((hook, hook) for hook in ("init", "log_prior", "update", "update_r", "successor")),
+    ("update", "log_prior"),
+]
 
 
 class Constraint(Part):
@@ -35,7 +40,7 @@ class Constraint(Part):
             other = resolve(Constraint, other)
         if not isinstance(other, Constraint):
             return NotImplemented
-        return import_module("zmixfw.constraints.combined").Combined(parts=[*self.blocks(), *other.blocks()])
+        return get_registry().find("constraint", "combined").cls(parts=[*self.blocks(), *other.blocks()])
 
     def blocks(self) -> "list[Constraint]":
         """The schemes that this one joins, or itself."""
@@ -117,7 +122,7 @@ def even_weights(r: Array) -> Array:
 
 def starting_r(constraint: Constraint, n_kernels: int, classes: Array) -> Array:
     """Call `init`, and check what it returns."""
-    _check_bases(type(constraint))
+    _check_bases(constraint, n_kernels, classes)
     r, name = np.array(constraint.init(n_kernels, classes), dtype=float), name_of(constraint)
     if r.shape != (n_kernels, len(classes)):
         raise ValueError(
@@ -139,18 +144,37 @@ def name_of(constraint: Constraint) -> str:
     return " & ".join(type(block).__name__ for block in constraint.blocks())
 
 
-def _check_bases(cls: type) -> None:
+def _check_bases(constraint: Constraint, n_kernels: int, classes: Array) -> None:
     """Refuse a class that inherits two schemes, where one's method hides the other's."""
+    cls = type(constraint)
     schemes = [base for base in cls.__mro__ if issubclass(base, Constraint) and base is not Constraint]
-    rivals = [(hook, hook) for hook in ("init", "log_prior", "update", "update_r", "successor")]
-    for hook, hidden in [*rivals, ("update", "log_prior")]:
-        callers = [base for base in schemes if hook in vars(base)]
-        # A method that calls super() passes the question on to the next.
-        last = next((base for base in callers if "super" not in vars(base)[hook].__code__.co_names), None)
-        reached = callers[: callers.index(last) + 1] if last else schemes
-        for lost in (base for base in schemes if hidden in vars(base)):
-            if last and not any(issubclass(base, lost) for base in reached):
+    unrelated = [
+        (first, second) for first, second in combinations(schemes, 2) if not issubclass(first, second)
+    ]
+    for (first, second), (hook, hidden) in product(unrelated, RIVAL_HOOKS):
+        definers = [base for base in schemes if hook in vars(base)]
+        is_settled = any(issubclass(base, first) and issubclass(base, second) for base in definers)
+        for hiding, lost in ((first, second), (second, first)):
+            if is_settled or definers[:1] != [hiding] or hidden not in vars(lost):
+                continue
+            even = np.full((n_kernels, len(classes)), 1 / n_kernels)
+            arguments = (n_kernels, classes) if hook == "init" else (even, even)
+            if not _reaches(constraint, hook, arguments, lost, hidden):
                 raise ValueError(
-                    f"{cls.__name__} inherits both {last.__name__} and {lost.__name__}, and would lose "
-                    f"{lost.__name__}.{hidden}. Join them with {last.__name__}() & {lost.__name__}()."
+                    f"{cls.__name__} inherits both {hiding.__name__} and {lost.__name__}, and would lose "
+                    f"{lost.__name__}.{hidden}. Join them with {hiding.__name__}() & {lost.__name__}()."
                 )
+
+
+def _reaches(constraint: Constraint, hook: str, arguments: tuple[Any, Any], base: type, method: str) -> bool:
+    """Whether a call of `hook` goes on to that method of `base`, as it does through `super()`."""
+    calls = []
+
+    def watched(*given: Any) -> Any:
+        calls.append(given)
+        return vars(base)[method](*given)
+
+    probe = constraint.replace()
+    probe.__class__ = type("Probe", (type(constraint), type("Watched", (base,), {method: watched})), {})
+    getattr(probe, hook)(*arguments)
+    return bool(calls)

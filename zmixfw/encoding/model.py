@@ -132,7 +132,7 @@ class EncodedModel(MixtureModel):
         encoding, model = self.encoding, self.without_wild_cells
         Z = np.array(self.kernel.sample(self.params, kernels, rng))
         settled = np.full(Z.shape, np.nan)
-        for _ in range(REDRAWS if self.kernel.allows_missing else 0):
+        for _ in range(REDRAWS if self.kernel.tags.allows_missing else 0):
             X = encoding.decode(Z)
             crossed = encoding.is_beyond(X) & ~encoding.is_attained.any(axis=0)
             if not len(rows := np.flatnonzero(crossed.any(axis=1))):

@@ -13,7 +13,7 @@ from zmixfw.constraints.base import Constraint, even_weights, name_of, starting_
 from zmixfw.domains import Chart, Domains, Fixed
 from zmixfw.engine.estep import Sums, expect
 from zmixfw.engine.state import Journal, Point, State
-from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.base import Kernel, check_names
 from zmixfw.kernels.evaluator import Assign, Evaluator, Summarise
 from zmixfw.kernels.shortcuts import evaluator_for, solver_for
 from zmixfw.model import MixtureModel
@@ -145,7 +145,7 @@ class Problem:
     def maximise(self, state: State, step_size: float = 1.0) -> Point:
         """The M-step. With a `step_size` below 1, the kernels go only that part of the way."""
         old, params = state.point, self._updated(state)
-        if step_size < 1 or not self.solver.update_is_safe:
+        if step_size < 1 or not self.solver.tags.update_is_safe:
             params = self._search(old, params, step_size)
         weights = (
             old.weights if "weights" in self.frozen else self.constraint.update(old.weights, state.counts)
@@ -197,7 +197,7 @@ class Problem:
         with np.errstate(all="ignore"):
             updated = self.solver.update(params, statistics)
         if updated.keys() != params.keys():
-            self.kernel.check_names(updated, "update returned")
+            check_names(self.kernel, updated, "update returned")
         new = {name: updated[name] if name in self.free_domains else params[name] for name in updated}
         return new, np.logical_and.reduce(
             [np.isfinite(own).reshape(len(own), -1).all(axis=1) for own in new.values()]

@@ -124,7 +124,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         with suppress(ValueError):  # a bad option is reported by fit
             tags.input_tags.allow_nan = resolve(
                 Kernel, getattr(self, "kernel", None) or "full"
-            ).allows_missing
+            ).tags.allows_missing
         return tags
 
     def _open(self, X: Any, y: Any = None, sample_weight: Any = None, *, afresh: bool = False) -> Source:

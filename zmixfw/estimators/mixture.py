@@ -147,4 +147,4 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
 
 
 def _train_fewest(options: Options, schema: Schema, survey: Survey) -> Fitted:
-    return train(options.replace(n_kernels=options.family(survey).fewest_kernels), schema, survey)
+    return train(options.replace(n_kernels=options.family(survey).tags.fewest_kernels), schema, survey)

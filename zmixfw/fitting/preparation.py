@@ -60,7 +60,7 @@ def prepare(
         [(support == Support(), support.values == "seen") for support in supports]
     )
     reading = Reading(
-        is_allowed & is_real, is_allowed & is_seen, kernel.allows_missing, hypotheses.point_masses
+        is_allowed & is_real, is_allowed & is_seen, kernel.tags.allows_missing, hypotheses.point_masses
     )
     key = (*(np.asarray(field).tobytes() for field in reading), *_keys(transforms))
     if key not in survey.memo:
@@ -74,7 +74,7 @@ def prepare(
         if "wild" not in encoded.memo:
             is_fenced = np.append(reading.is_measured, np.zeros(len(places), dtype=bool))
             encoded.memo["wild"] = Contaminated(rest=None).fenced(encoded, is_fenced)
-        fenced, has_background = encoded.memo["wild"], kernel.roles(kernel.fewest_kernels).min() < 0
+        fenced, has_background = encoded.memo["wild"], kernel.roles(kernel.tags.fewest_kernels).min() < 0
         if fenced.shares.any() and not (has_background and (fenced.reach() == fenced.ranges).all()):
             return Prepared(fenced.replace(parts=parts), encoded)
     return Prepared(Product(parts=parts, rest=None) if places else kernel, encoded)
@@ -89,7 +89,7 @@ def beside_text(kernel: Kernel, columns: Columns) -> Kernel:
 
     A family that needs every column, as it has covariates or there are no numbers, gets booleans as numbers.
     """
-    if not columns.levels or kernel.allows_categories:
+    if not columns.levels or kernel.tags.allows_categories:
         return kernel
     has_covariates = any(support.values == "given" for support in kernel.supports(len(columns.names)))
     if not has_covariates and len(columns.levels) < len(columns.names):

@@ -16,6 +16,7 @@ from zmixfw.engine.problem import Problem
 from zmixfw.engine.state import Point, State
 from zmixfw.init.methods import FOR_CLASSES, FOR_CLUSTERS, KINDS, Starter
 from zmixfw.init.split_merge import moves, with_worst_rows
+from zmixfw.kernels.base import check_names
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey
 
@@ -143,7 +144,7 @@ def _params_from(problem: Problem, rows: Index, resp: Array) -> Arrays:
     if not (used := resp.any(axis=0)).all():
         resp = np.where(used, resp, 1e-9 * problem.survey.weights[rows, None])
     params = problem.kernel.init(problem.survey.X[rows], resp)
-    problem.kernel.check_names(params, "init returned")
+    check_names(problem.kernel, params, "init returned")
     return params
 
 

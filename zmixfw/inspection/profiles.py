@@ -88,7 +88,7 @@ def profiles(fitted: Fitted, mixes: Array, X: Array | None = None) -> Profiles:
     rows = rows_from(fitted, resp, X)
     centres = np.array([own.mean(axis=0) for own in rows])
     spreads = np.array([(own - own[0]).std(axis=0) for own in rows])
-    if model.kernel.allows_missing:
+    if model.kernel.tags.allows_missing:
         # Exact means, where the family has them.
         with suppress(NotImplementedError), np.errstate(all="ignore"):
             exact = model.expected_cells(np.full(centres.shape, np.nan), resp)
@@ -115,7 +115,7 @@ def profiles(fitted: Fitted, mixes: Array, X: Array | None = None) -> Profiles:
 def _level_shares(fitted: Fitted, column: int, rows: list[Array], resp: Array) -> tuple[Array, Array]:
     """The levels (L,), and their shares (m + 1, L): exact, if the other cells can be integrated out."""
     values, model = np.unique([own[:, column] for own in rows]), fitted.model
-    if not model.kernel.allows_missing:
+    if not model.kernel.tags.allows_missing:
         return values, np.array([(own[:, column, None] == values).mean(axis=0) for own in rows])
     alone = np.where(np.arange(rows[0].shape[1]) == column, values[:, None], np.nan)
     return values, resp @ np.exp(model.kernel.log_density(model.params, model.encoding.encode(alone))).T

@@ -1,6 +1,6 @@
 """Kernel families: the contract, and the built-in ones."""
 
-from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.base import Kernel, Resolved, Transform
 from zmixfw.kernels.categorical import Categorical, Spikes
 from zmixfw.kernels.contaminated import Contaminated
 from zmixfw.kernels.evaluator import Block, Evaluator
@@ -11,9 +11,12 @@ from zmixfw.kernels.gaussian.prior import ScaledKernel
 from zmixfw.kernels.gaussian.student import StudentT
 from zmixfw.kernels.pool import Pool
 from zmixfw.kernels.product import Product
+from zmixfw.kernels.shortcuts import evaluator_for, solver_for
 from zmixfw.kernels.support import Support
+from zmixfw.kernels.tags import Tags
 from zmixfw.kernels.transformed import Transformed
 from zmixfw.kernels.uniform import Uniform
+from zmixfw.registry import add_built_in
 
 __all__ = [
     "FORMS",
@@ -28,12 +31,37 @@ __all__ = [
     "NamedForm",
     "Pool",
     "Product",
+    "Resolved",
     "ScaledKernel",
     "SphericalGaussian",
     "Spikes",
     "StudentT",
     "Support",
+    "Tags",
     "TiedGaussian",
+    "Transform",
     "Transformed",
     "Uniform",
+    "evaluator_for",
+    "solver_for",
 ]
+
+add_built_in(
+    {
+        "full": FullGaussian,
+        "diagonal": DiagonalGaussian,
+        "diag": DiagonalGaussian,
+        "spherical": SphericalGaussian,
+        "tied": TiedGaussian,
+        "student-t": StudentT,
+        "factor": FactorAnalyser,
+        "categorical": Categorical,
+        "product": Product,
+        "pool": Pool,
+        "uniform": Uniform,
+        "contaminated": Contaminated,
+        "spikes": Spikes,
+        "transformed": Transformed,
+        **FORMS,
+    }
+)

@@ -35,9 +35,7 @@ class Ascent(Kernel):
     family: Kernel
     frozen: tuple[str, ...] = ()
 
-    @property
-    def update_is_safe(self) -> bool:
-        return False
+    update_is_safe = False
 
     def domains(self) -> Domains:
         return self.family.domains()

@@ -11,6 +11,7 @@ from zmixfw.compute.rows import Batch
 from zmixfw.domains import Domains
 from zmixfw.kernels.evaluator import Evaluator
 from zmixfw.kernels.support import Support, check_cells, check_rows
+from zmixfw.kernels.tags import Tags
 from zmixfw.part import Part
 from zmixfw.survey import Survey
 
@@ -54,39 +55,14 @@ class Kernel(Part):
     support = Support()
 
     @property
-    def allows_missing(self) -> bool:
-        """Whether `init`, `log_density` and `statistics` take NaN as a missing cell."""
-        return False
-
-    @property
-    def allows_categories(self) -> bool:
-        """Whether the family models the codes of text columns itself."""
-        return False
-
-    @property
-    def update_is_safe(self) -> bool:
-        """Whether `update` never lowers Q. If not, each update is checked on the rows, and shortened."""
-        return True
-
-    @property
-    def is_background(self) -> bool:
-        """Whether a kernel has no place of its own. In a pool, it then starts from a share of all rows."""
-        return False
-
-    @property
-    def fewest_kernels(self) -> int:
-        """The least M that the family takes."""
-        return 1
+    def tags(self) -> Tags:
+        """What the family can do, from attributes such as `allows_missing = True`."""
+        return Tags().overridden_by(self)
 
     @property
     def is_separable(self) -> bool:
         """Whether each kernel's parameters are free of the others'. Default: unless a domain is tied."""
         return not any(domain.is_shared for domain in self.domains().values())
-
-    @property
-    def changes_units(self) -> bool:
-        """Whether the parameters describe transformed columns, and not the user's own."""
-        return False
 
     def roles(self, n_kernels: int) -> Array:
         """(M,): equal numbers for kernels that may trade places, and negative ones for a background."""
@@ -151,7 +127,7 @@ class Kernel(Part):
     def check_values(self, X: Array, names: Sequence[Any]) -> None:
         """Raise `ValueError` for a cell of X (n, d) that the family cannot take, in fit or predict."""
         family = type(self).__name__
-        if not self.allows_missing and (gaps := np.isnan(X)).any():
+        if not self.tags.allows_missing and (gaps := np.isnan(X)).any():
             name = names[int(gaps.any(axis=0).argmax())]
             raise ValueError(
                 f"Column {name!r} has missing cells (NaN), which {family} cannot take. "
@@ -164,13 +140,6 @@ class Kernel(Part):
     def supports(self, n_features: int) -> list[Support]:
         """Each column's support, for a family whose columns differ, as with covariates."""
         return [self.support] * n_features
-
-    def check_names(self, params: Arrays, origin: str) -> None:
-        if set(params) != set(self.domains()):
-            name = type(self).__name__
-            raise ValueError(
-                f"{name} has the parameters {sorted(self.domains())}; {origin} {sorted(params)}."
-            )
 
     def check_shapes(self, params: Arrays) -> None:
         """Raise `ValueError` if the shapes of parameters from a user or a file do not fit together."""
@@ -229,3 +198,9 @@ class Kernel(Part):
         """The family whose `update` holds the `frozen` parameters still, or None for numerical ascent."""
         has_closed_form = type(self).update is not Kernel.update
         return self if has_closed_form and not frozen else None
+
+
+def check_names(family: Kernel, params: Arrays, origin: str) -> None:
+    if set(params) != set(family.domains()):
+        name = type(family).__name__
+        raise ValueError(f"{name} has the parameters {sorted(family.domains())}; {origin} {sorted(params)}.")

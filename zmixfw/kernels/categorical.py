@@ -50,13 +50,8 @@ class Categorical(Kernel):
     parameter: ClassVar[str] = "probabilities"
     support = Support(values="seen")
 
-    @property
-    def allows_missing(self) -> bool:
-        return True
-
-    @property
-    def allows_categories(self) -> bool:
-        return True
+    allows_missing = True
+    allows_categories = True
 
     @property
     def _sizes(self) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from zmixfw.arrays import Arrays
 from zmixfw.domains import Domains
 from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.tags import Tags
 from zmixfw.registry import resolve
 
 
@@ -57,20 +58,8 @@ class Composite(Kernel):
         return {group.names[own]: value for group in self._groups() for own, value in function(group).items()}
 
     @property
-    def allows_missing(self) -> bool:
-        return all(family.allows_missing for family in self._families())
-
-    @property
-    def update_is_safe(self) -> bool:
-        return all(family.update_is_safe for family in self._families())
-
-    @property
-    def is_background(self) -> bool:
-        return all(family.is_background for family in self._families())
-
-    @property
-    def changes_units(self) -> bool:
-        return any(family.changes_units for family in self._families())
+    def tags(self) -> Tags:
+        return Tags.joined([family.tags for family in self._families()]).overridden_by(self)
 
     def in_words(self) -> str:
         return " and ".join(family.in_words() for family in self._families()[::-1])

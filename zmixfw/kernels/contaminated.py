@@ -69,7 +69,7 @@ class Contaminated(Product):
 
     def validate(self) -> None:
         super().validate()
-        if not self.allows_missing:
+        if not self.tags.allows_missing:
             raise ValueError("Contaminated needs families that take missing cells.")
 
     def uncontaminated(self) -> Kernel:

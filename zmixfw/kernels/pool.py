@@ -60,12 +60,8 @@ class Pool(Composite):
             check_number("Each family's number of kernels", count, 1, whole=True)
         for family in self._families():
             family.validate()
-            if any(family.roles(family.fewest_kernels + 1)):
+            if any(family.roles(family.tags.fewest_kernels + 1)):
                 raise ValueError("A Pool cannot hold another Pool. List all the families in one.")
-
-    @property
-    def allows_categories(self) -> bool:
-        return all(family.allows_categories for family in self._families())
 
     @property
     def fewest_kernels(self) -> int:
@@ -74,11 +70,11 @@ class Pool(Composite):
     def roles(self, n_kernels: int) -> Array:
         numbers = self._numbers(n_kernels)
         return np.where(
-            np.array([own.is_background for own in self._families()])[numbers], -1 - numbers, numbers
+            np.array([own.tags.is_background for own in self._families()])[numbers], -1 - numbers, numbers
         )
 
     def check_data(self, survey: Survey, n_kernels: int) -> None:
-        if n_kernels < (listed := self.fewest_kernels) or (self.rest is None and n_kernels > listed):
+        if n_kernels < (listed := self.tags.fewest_kernels) or (self.rest is None and n_kernels > listed):
             raise ValueError(f"The pool lists {listed} kernels, but n_kernels is {n_kernels}.")
         for family, count in zip(self._families(), np.bincount(self._numbers(n_kernels)), strict=False):
             family.check_data(survey, int(count))
@@ -109,7 +105,7 @@ class Pool(Composite):
         return np.asarray(np.all([family.screens(survey) for family in self._families()], axis=0))
 
     def embed(self, survey: Survey) -> Array:
-        return min(self._families()[::-1], key=lambda family: family.is_background).embed(survey)
+        return min(self._families()[::-1], key=lambda family: family.tags.is_background).embed(survey)
 
     def bind(self, survey: Survey, groups: Array) -> Self:
         return self._with(lambda g: g.family.bind(survey, groups))

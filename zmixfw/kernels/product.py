@@ -72,7 +72,7 @@ class Product(Composite):
         for family, places in assigned:
             if len(places):
                 own = survey.select(np.array(places))
-                if own.n_levels.any() and not family.allows_categories:
+                if own.n_levels.any() and not family.tags.allows_categories:
                     name = own.names[int(own.n_levels.argmax())]
                     raise ValueError(
                         f"Column {name!r} holds categories, which {type(family).__name__} cannot take."
@@ -86,13 +86,7 @@ class Product(Composite):
         for family in self._families():
             family.validate()
 
-    @property
-    def allows_categories(self) -> bool:
-        return True
-
-    @property
-    def fewest_kernels(self) -> int:
-        return max((family.fewest_kernels for family in self._families()), default=1)
+    allows_categories = True
 
     def roles(self, n_kernels: int) -> Array:
         roles = np.array([family.roles(n_kernels) for family in self._families()]).T

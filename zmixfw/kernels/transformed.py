@@ -6,6 +6,7 @@ import numpy as np
 
 from zmixfw.kernels.base import Kernel, Resolved, Transform
 from zmixfw.kernels.support import Support
+from zmixfw.kernels.tags import Tags
 from zmixfw.registry import resolve
 from zmixfw.survey import Survey
 
@@ -45,20 +46,8 @@ class Transformed(Kernel):
                 raise ValueError("knots must give each column two rows of increasing numbers.")
 
     @property
-    def allows_missing(self) -> bool:
-        return self._family.allows_missing
-
-    @property
-    def allows_categories(self) -> bool:
-        return self._family.allows_categories
-
-    @property
-    def fewest_kernels(self) -> int:
-        return self._family.fewest_kernels
-
-    @property
-    def changes_units(self) -> bool:
-        return True
+    def tags(self) -> Tags:
+        return self._family.tags._replace(changes_units=True)
 
     def in_words(self) -> str:
         scale = "normal scores" if self.knots is None else "transformed columns"

@@ -30,13 +30,8 @@ class Uniform(Kernel):
     low: Any = None
     high: Any = None
 
-    @property
-    def allows_missing(self) -> bool:
-        return True
-
-    @property
-    def is_background(self) -> bool:
-        return True
+    allows_missing = True
+    is_background = True
 
     def domains(self) -> Domains:
         return {"bounds": Fixed()}

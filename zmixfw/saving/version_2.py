@@ -99,7 +99,7 @@ def migrated(model: OldModel, data: Fields | None = None) -> MixtureModel:
     kernel, params, old = f["kernel"], dict(f["params"]), {}
     if isinstance(kernel, _Screened):
         kernel, old = kernel.family, kernel.findings
-    if data is None and not old and not kernel.changes_units:
+    if data is None and not old and not kernel.tags.changes_units:
         return fields.read_model(f)
     n_columns = _width(kernel, params) if data is None else len(data["names"])
     kernel = _unwrapped(kernel, list(range(n_columns)), knots)

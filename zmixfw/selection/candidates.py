@@ -55,7 +55,7 @@ class Candidate:
 
     @property
     def scale(self) -> str:
-        return "ranks" if self.options.kernel and self.options.kernel.changes_units else "raw"
+        return "ranks" if self.options.kernel and self.options.kernel.tags.changes_units else "raw"
 
     def sized(self, sizes: Array) -> "Candidate":
         """With as many kernels as `sizes` (K,) gives the classes, unless it has a size of its own."""

@@ -109,7 +109,10 @@ class _Search:
             # Copies of a row are no evidence for more clusters.
             distinct = attrs.evolve(encoded, weights=encoded.weights / copies, totals=encoded.totals / copies)
             groups = rough_groups(kernel.embed(distinct), distinct) if groups is None else groups
-            kernel, sample = setup.bind(kernel, distinct, kernel.fewest_kernels, groups), distinct.sample()
+            kernel, sample = (
+                setup.bind(kernel, distinct, kernel.tags.fewest_kernels, groups),
+                distinct.sample(),
+            )
             problem = Problem(
                 rows=sample.rows,
                 survey=sample,

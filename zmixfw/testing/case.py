@@ -152,7 +152,9 @@ class Case:
         judge_if(
             any(own.is_monotone for own, _ in self.known_runs(self.long_fit)), "the trainer is not monotone"
         )
-        judge_if(self.solver.update_is_safe or self.situation != "large", "a search may stall at this scale")
+        judge_if(
+            self.solver.tags.update_is_safe or self.situation != "large", "a search may stall at this scale"
+        )
         judge_if(self._optima, "no fit converged")
         return self._optima
 

@@ -85,7 +85,7 @@ def sampler_follows_density(case: Case) -> None:
 
 def _gap(case: Case, j: int, n_more: int = 0) -> tuple[Array, int, Integral]:
     """A row with a missing cell and `n_more` others, its column, and kernel j's integral over that cell."""
-    judge_if(case.kernel.allows_missing, "the family takes no missing cells")
+    judge_if(case.kernel.tags.allows_missing, "the family takes no missing cells")
     supports = case.measure[0]
     columns = [c for c, own in enumerate(supports) if own.values != "given" and not own.binds_rows]
     judge_if(columns, "no cell is free of the others")

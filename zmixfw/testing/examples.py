@@ -56,7 +56,7 @@ class Examples:
         is_given = self.data is not None or (situation == "wide" and self.n_features is not None)
         if situation in ("wide", "large") and is_given:
             return []
-        if situation == "gaps" and isinstance(self.part, Kernel) and not self.part.allows_missing:
+        if situation == "gaps" and isinstance(self.part, Kernel) and not self.part.tags.allows_missing:
             return []
 
         for seed in range(count + SPARE_TRIES):
@@ -81,7 +81,7 @@ class Examples:
         if situation == "text labels":
             classes = np.array([f"class {k}" for k in classes])
         n_kernels = part.implied_n_kernels() if isinstance(part, Constraint) else None
-        least = max(len(classes), 1 + (not is_plain), kernel.fewest_kernels)
+        least = max(len(classes), 1 + (not is_plain), kernel.tags.fewest_kernels)
         n_kernels = n_kernels or draw(least, max(least + (part is not kernel), 3))
         supports = () if self.data else self._supports(draw, kernel, situation)
         rows = data_from(seed, draw(40, 70), len(classes), n_kernels, supports, self.data, situation)

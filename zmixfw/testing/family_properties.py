@@ -82,7 +82,7 @@ def statistics_add_over_blocks(case: Case) -> None:
 def _climb(case: Case, resp: Array, frozen: Collection[str] = ()) -> None:
     """Repeat the update on the same responsibilities. It must never fall, and must stop at a peak."""
     solver, params, start = solver_for(case.kernel, frozen), case.start.params, case.start.params
-    judge_if(solver.update_is_safe, "the update is a proposal, which the engine checks")
+    judge_if(solver.tags.update_is_safe, "the update is a proposal, which the engine checks")
     value, where = case.q(params, resp).sum(), f"with {min(frozen)!r} frozen, " if frozen else ""
     chart = Chart(case.kernel.domains(), start)
     for _ in range(MAX_UPDATES):
@@ -111,7 +111,7 @@ def update_counts_the_prior(case: Case) -> None:
 
 def solver_holds_frozen_parameters(case: Case) -> None:
     """solver returns an update that moves a frozen parameter, and fits the others to that."""
-    names = [name for name in case.kernel.domains() if solver_for(case.kernel, [name]).update_is_safe]
+    names = [name for name in case.kernel.domains() if solver_for(case.kernel, [name]).tags.update_is_safe]
     judge_if(names, "the family has no closed form with frozen parameters")
     _climb(case, case.resp, [names[case.data.seed % len(names)]])
     for name in names if case.situation == "plain" else ():
@@ -137,7 +137,7 @@ def empty_kernels_do_no_harm(case: Case) -> None:
 def statistics_carry_over(case: Case) -> None:
     """The statistics are centred on the parameters, and carry does not restate them. partial_fit needs it."""
     solver, old, resp = case.solver, case.start.params, np.roll(case.resp, 1, axis=1)
-    judge_if(solver.update_is_safe, "the update is a proposal, which the engine checks")
+    judge_if(solver.tags.update_is_safe, "the update is a proposal, which the engine checks")
     new = solver.update(old, stats := solver.statistics(old, case.data.X, resp))
     judge_if(_is_inside(case, new), "the update gives up on these rows")
     again = solver.update(new, solver.carry(stats, old, new))
@@ -152,7 +152,8 @@ def statistics_carry_over(case: Case) -> None:
 def slopes_are_the_gradient(case: Case) -> None:
     """slopes is not in the domain's free coordinates, or includes the prior."""
     judge_if(
-        not isinstance(case.solver, Ascent) and case.solver.update_is_safe, "the family defines no slopes"
+        not isinstance(case.solver, Ascent) and case.solver.tags.update_is_safe,
+        "the family defines no slopes",
     )
     params, resp = case.start.params, case.resp
     slopes = case.kernel.slopes(params, case.solver.statistics(params, case.data.X, resp))

@@ -29,7 +29,7 @@ def _values(fit: Fit) -> Arrays:
 def weights_equal_repetition(case: Case) -> None:
     """A statistic or an update counts rows, or ignores the size of the weights that it is given."""
     judge_if(all(own.is_monotone for own, _ in case.runs(case.long_fit)), "the trainer is not monotone")
-    judge_if(case.solver.update_is_safe or case.situation != "large", "a search magnifies rounding here")
+    judge_if(case.solver.tags.update_is_safe or case.situation != "large", "a search magnifies rounding here")
     data, weights = case.data, case.rng.integers(1, 4, len(case.data.X))
     rows = np.repeat(np.arange(len(weights)), weights)
     repeated = attrs.evolve(data, X=data.X[rows], y=data.y[rows], clusters=data.clusters[rows])

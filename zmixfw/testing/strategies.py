@@ -13,6 +13,7 @@ from zmixfw.compute.rows import MemoryRows, cut
 from zmixfw.domains import Chart
 from zmixfw.fitting.setup import bind
 from zmixfw.kernels import Kernel, Support
+from zmixfw.kernels.base import check_names
 from zmixfw.kernels.support import grouped
 from zmixfw.model import MixtureModel
 from zmixfw.registry import resolve
@@ -196,7 +197,7 @@ def start_from(seed: int, kernel: Kernel | str, data: LabelledData) -> MixtureMo
         (len(data.X), data.n_clusters)
     )
     params = bound.init(data.X, resp)
-    bound.check_names(params, "init returned")
+    check_names(bound, params, "init returned")
     chart = Chart(bound.domains(), params)
     jitter = 0.2 * rng.normal(size=chart.origin.shape)
     moved = chart.from_free(chart.origin + np.where(chart.tied, jitter[0], jitter))

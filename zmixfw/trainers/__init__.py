@@ -1,5 +1,6 @@
 """Trainers: the contract, and the built-in ones."""
 
+from zmixfw.registry import add_built_in
 from zmixfw.trainers.averaging import LambdaAveraging
 from zmixfw.trainers.base import Trainer
 from zmixfw.trainers.discriminative import Discriminative
@@ -20,3 +21,17 @@ __all__ = [
     "Trainer",
     "Truncated",
 ]
+
+add_built_in(
+    {
+        "em": EM,
+        "gem": GEM,
+        "hard": HardEM,
+        "squarem": Squarem,
+        "lambda-averaging": LambdaAveraging,
+        "truncated": Truncated,
+        "auto": Automatic,
+        "split": Split,
+        "discriminative": Discriminative,
+    }
+)

@@ -111,7 +111,7 @@ class Discriminative(Trainer):
             stats = member.state.statistics
             movable = (
                 problem.kernel.slopes(point.params, stats)
-                if own.solver.update_is_safe and len(problem.classes) > 1
+                if own.solver.tags.update_is_safe and len(problem.classes) > 1
                 else {}
             )
             if domains := {name: domain for name, domain in problem.free_domains.items() if name in movable}:

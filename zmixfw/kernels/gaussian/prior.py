@@ -59,9 +59,7 @@ class ScaledKernel(Kernel):
     intervals: Any = None
     constant_columns: tuple[int, ...] = ()
 
-    @property
-    def allows_missing(self) -> bool:
-        return True
+    allows_missing = True
 
     @property
     def has_matrix(self) -> bool:
