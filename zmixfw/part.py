@@ -47,6 +47,10 @@ class Part(BaseEstimator):  # type: ignore[misc]
         shown = [f"{name}={value:.3g}" for name, value in options if type(value) in (int, float) and value]
         return type(self).__name__ + f"({', '.join(shown)})" * bool(shown)
 
+    def describe(self) -> str:
+        """What it is, for a reader who does not know the class. Default: `in_words`."""
+        return self.in_words()
+
     def replace(self, **options: Any) -> Self:
         """Return a copy with some options changed."""
         if unknown := options.keys() - vars(self).keys():

@@ -40,3 +40,7 @@ def spreadsheet_text(value: object) -> str:
     """A CSV cell, with an apostrophe before anything that a spreadsheet would run as a formula."""
     text = str(value)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}" + ("" if number == 1 else "es" if thing.endswith("s") else "s")

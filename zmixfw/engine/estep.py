@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, add, log, slices
-from zmixfw.compute.rows import Batch, Rows
+from zmixfw.compute.rows import Batch
 from zmixfw.kernels.evaluator import Assign, Block, Evaluator
 
 # Below this much work for each class, one call for all classes beats skipping their masked kernels.
@@ -23,13 +23,9 @@ class Sums(NamedTuple):
         return Sums(self.objective + other.objective, self.counts + other.counts, statistics)
 
 
-def expect(rows: Rows, evaluator: Evaluator, mix: Array, assign: Assign) -> Sums:
-    """Sum over all rows. `mix` (M, K + 1) weighs the kernels for each label, and last for unlabelled rows."""
-    sums = rows.reduce(_BatchStep(evaluator, mix, assign), Sums.merge)
-    return sums._replace(statistics=evaluator.finish(sums.statistics))
+class BatchStep:
+    """Sums over a batch. `mix` (M, K + 1) weighs the kernels for each label, and last for unlabelled rows."""
 
-
-class _BatchStep:
     def __init__(self, evaluator: Evaluator, mix: Array, assign: Assign) -> None:
         self.evaluator, self.log_mix, self.usable, self.assign = evaluator, log(mix), mix > 0, assign
 

@@ -7,14 +7,14 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array, Arrays, Index, choose, normalise, take
+from zmixfw.arrays import Array, Arrays, Index, choose, log, normalise, slices, take
 from zmixfw.compute.rows import Rows
 from zmixfw.constraints.base import Constraint, even_weights, name_of, starting_r
 from zmixfw.domains import Chart, Domains, Fixed
-from zmixfw.engine.estep import Sums, expect
+from zmixfw.engine.estep import BatchStep, Sums
 from zmixfw.engine.state import Journal, Point, State
 from zmixfw.kernels.base import Kernel, check_names
-from zmixfw.kernels.evaluator import Assign, Evaluator, Summarise
+from zmixfw.kernels.evaluator import Assign, Block, Evaluator, Summarise
 from zmixfw.kernels.shortcuts import evaluator_for, solver_for
 from zmixfw.model import MixtureModel
 from zmixfw.softmax import softmax
@@ -48,7 +48,10 @@ class Objective:
         """The E-step: one pass over the rows."""
         evaluator = evaluator_for(problem.solver, point.params)
         mix = problem.mix(Point(point.params, self.weights(problem, point), point.r))
-        return self.state(problem, point, evaluator, expect(problem.rows, evaluator, mix, self.assign))
+        sums = problem.rows.reduce(BatchStep(evaluator, mix, self.assign), Sums.merge)
+        return self.state(
+            problem, point, evaluator, sums._replace(statistics=evaluator.finish(sums.statistics))
+        )
 
     def restore(self, problem: "Problem", point: Point, memory: Mapping[str, Any]) -> State:
         """The state that a run starts from. After a checkpoint, `memory` is that of its last step."""
@@ -142,6 +145,21 @@ class Problem:
         """The E-step: one pass over the rows."""
         return self.objective.expect(self, point)
 
+    def posterior(self, point: Point) -> tuple[Array, Array]:
+        """For the survey's rows and their labels: the kernels' posteriors (M, s), and log-densities (s,)."""
+        evaluator, survey = evaluator_for(self.kernel, point.params), self.survey
+        log_mix = log(np.column_stack([point.weights, point.weights @ self.class_prior]))
+        posterior, log_densities = np.empty((len(log_mix), len(survey.X))), np.empty(len(survey.X))
+        with np.errstate(all="ignore"):
+            for rows in slices(0, len(survey.X), evaluator.block_rows):
+                X = np.asfortranarray(survey.X[rows])
+                block = Block(X, slice(None), log_mix[:, survey.labels[rows]], softmax)
+                posterior[:, rows], log_densities[rows], _ = evaluator.posterior(block)
+        # A row that no kernel can produce says nothing about its kernel.
+        is_lost = ~np.isfinite(log_densities)
+        posterior[:, is_lost] = np.exp(log_mix[:, survey.labels[is_lost]])
+        return posterior, log_densities
+
     def maximise(self, state: State, step_size: float = 1.0) -> Point:
         """The M-step. With a `step_size` below 1, the kernels go only that part of the way."""
         old, params = state.point, self._updated(state)
@@ -209,7 +227,8 @@ class Problem:
         The responsibilities are those at `point`, which is the default `base` too.
         """
         evaluator = _Gain(*(evaluator_for(self.kernel, own) for own in (point.params, params, base) if own))
-        return expect(self.rows, evaluator, self.mix(point), self.objective.assign).statistics["gain"]
+        step = BatchStep(evaluator, self.mix(point), self.objective.assign)
+        return self.rows.reduce(step, Sums.merge).statistics["gain"]
 
     def _search(self, point: Point, target: Arrays, step_size: float) -> Arrays:
         """Move each kernel towards `target`, shortening its step until Q plus the prior does not fall."""

@@ -10,9 +10,9 @@ from zmixfw.arrays import Array, log, normalise
 from zmixfw.data.schema import Schema
 from zmixfw.encoding import Finding
 from zmixfw.estimators.classifier import MixtureClassifier
-from zmixfw.fitting import calibration
 from zmixfw.fitting.predictor import Predictor
 from zmixfw.fitting.seen import Seen
+from zmixfw.fitting.tempering import log_likelihoods, smoothed, tempered
 
 
 class Voter(NamedTuple):
@@ -63,11 +63,11 @@ class Average:
     def class_posterior(self, X: Array) -> Array:
         shares, average = self.totals / self.totals.sum(), np.zeros((len(X), len(self.totals)))
         for predictor, temperature, weight in self.voters:
-            evidence = np.maximum(predictor.class_log_posterior(X) - log(shares), -1e6)
-            average += weight * calibration.tempered(evidence, temperature, shares)
-        chances = calibration.tempered(calibration.evidence(average, shares), self.temperature, shares)
-        chances = calibration.humbled(chances, shares, self.totals.sum())
-        return normalise(chances * (self.class_prior / shares), 1, chances)
+            logs = np.maximum(predictor.class_log_posterior(X) - log(shares), -1e6)
+            average += weight * tempered(logs, temperature, shares)
+        posterior = tempered(log_likelihoods(average, shares), self.temperature, shares)
+        posterior = smoothed(posterior, shares, self.totals.sum())
+        return normalise(posterior * (self.class_prior / shares), 1, posterior)
 
     def class_log_posterior(self, X: Array) -> Array:
         return log(self.class_posterior(X))

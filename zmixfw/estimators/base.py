@@ -21,7 +21,7 @@ from zmixfw.kernels import Kernel
 from zmixfw.registry import KINDS, RUN_TIME, get_registry, register, resolve
 
 HANDFUL = 16
-USUAL_PARTS = {"kernel": "full", "constraint": "adaptive", "trainer": "auto"}
+USUAL_PARTS = {"kernel": "auto", "constraint": "adaptive", "trainer": "auto"}
 
 
 def fitted_attribute(read: str | Callable[[Any], Any], doc: str) -> Any:
@@ -40,6 +40,15 @@ def fitted_attribute(read: str | Callable[[Any], Any], doc: str) -> Any:
 def _feature_names(fitted: Any) -> Array | None:
     names = fitted.schema.columns.names
     return np.array(names, dtype=object) if all(isinstance(name, str) for name in names) else None
+
+
+def _with_options(kind: str, part: Any, options: dict[str, Any]) -> Any:
+    """A part with these options, from None, a name or an instance. In a list, each one gets them."""
+    if isinstance(part, list | tuple):
+        return [_with_options(kind, member, options) for member in part]
+    part = USUAL_PARTS[kind] if part is None else part
+    part = get_registry().find(kind, part).cls() if isinstance(part, str) else part
+    return part.set_params(**options)
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -93,10 +102,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def set_params(self, **params: Any) -> Self:
         """Set options. A nested one, such as `constraint__lam`, also works on a part given by name."""
-        for kind in {key.partition("__")[0] for key in params if "__" in key}.intersection(KINDS):
-            name = params.get(kind, getattr(self, kind, 0))
-            if isinstance(name := USUAL_PARTS[kind] if name is None else name, str):
-                params[kind] = get_registry().find(kind, name).cls()
+        for kind in KINDS:
+            prefix = f"{kind}__"
+            nested = {key.removeprefix(prefix): params[key] for key in params if key.startswith(prefix)}
+            if nested and hasattr(self, kind):
+                params = {key: value for key, value in params.items() if not key.startswith(prefix)}
+                params[kind] = _with_options(kind, params.get(kind, getattr(self, kind)), nested)
         super().set_params(**params)
         return self
 

@@ -1,6 +1,5 @@
 """The classifier."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +8,8 @@ from zmixfw.arrays import Array
 from zmixfw.estimators.base import fitted_attribute
 from zmixfw.estimators.generative import Generative
 from zmixfw.estimators.labelled import Labelled
-from zmixfw.fitting.training import Options
-from zmixfw.selection.classification import Open, train_chosen
+from zmixfw.selection.classes.choice import ClassifierSpace
+from zmixfw.selection.request import Request
 
 
 class MixtureClassifier(Labelled, Generative):
@@ -106,20 +105,14 @@ class MixtureClassifier(Labelled, Generative):
         self.missing_values = missing_values
         self.preprocess = preprocess
 
-    def options(self, stream: bool = False) -> Options:
-        training = (
-            self.trainer,
-            self.n_init,
-            self.max_iter,
-            self.tol,
-            isinstance(self.init, str) and self.init,
+    def options(self, stream: bool = False) -> Request:
+        space = ClassifierSpace(
+            is_scheme_open=self.constraint is None,
+            is_trainer_open=self.trainer is None,
+            may_refine=not stream,
         )
-        is_usual = training == (None, 8, 1000, None, "auto") and not self.frozen
-        left = Open(self.kernel is None and not self.frozen, self.constraint is None, is_usual, not stream)
         constraint = "adaptive" if self.constraint is None else self.constraint
-        return self._checked_options(
-            self.n_kernels, self.kernel, constraint, self.class_prior, partial(train_chosen, left)
-        )
+        return self._checked_options(self.n_kernels, self.kernel, constraint, self.class_prior, space)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch (n, d), by stepwise EM. A bad batch is refused and changes nothing.

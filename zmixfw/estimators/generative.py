@@ -1,6 +1,5 @@
 """The methods of an estimator that is one mixture: fitting, densities, imputation and criteria."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import attrs
@@ -18,17 +17,17 @@ from zmixfw.data.schema import Schema
 from zmixfw.data.source import Partition
 from zmixfw.estimators import streams
 from zmixfw.estimators.base import Estimator, fitted_attribute
-from zmixfw.estimators.progress import Callback, Watch
+from zmixfw.estimators.progress import Callback, Watch, part_names
 from zmixfw.fitting import setup
 from zmixfw.fitting.fitted import Fitted
 from zmixfw.fitting.preparation import beside_text, check_preprocess
-from zmixfw.fitting.training import Options
 from zmixfw.inspection.outliers import warm_start
 from zmixfw.inspection.summary import Summary, summarise
-from zmixfw.kernels import Kernel
+from zmixfw.kernels import AnyGaussian, Kernel
 from zmixfw.part import check_number
 from zmixfw.registry import resolve
-from zmixfw.selection import criteria
+from zmixfw.selection.clusters import criteria
+from zmixfw.selection.request import Request, SearchSpace, usual_family
 from zmixfw.survey import Survey
 from zmixfw.trainers import Trainer
 
@@ -65,7 +64,7 @@ class Generative(Estimator):
         "n_parameters", "The free parameters, without masked, frozen and empty ones."
     )
 
-    def options(self, stream: bool = False) -> Options:
+    def options(self, stream: bool = False) -> Request:
         """The options, checked, as the value that training takes."""
         raise NotImplementedError
 
@@ -75,8 +74,8 @@ class Generative(Estimator):
         kernel: Any,
         constraint: Any,
         class_prior: Any,
-        choose: Callable[[Options, Schema, Survey], Fitted],
-    ) -> Options:
+        space: SearchSpace | None,
+    ) -> Request:
         check_number("n_init", self.n_init, 1, whole=True)
         check_number("max_iter", self.max_iter, 1, whole=True)
         check_number("tol", tol := USUAL_TOL if self.tol is None else self.tol, 0)
@@ -87,12 +86,12 @@ class Generative(Estimator):
             n_kernels = constraint.implied_n_kernels() or getattr(self.init, "n_kernels", None)
         else:
             check_number("n_kernels", n_kernels, 1, whole=True)
-        return Options(
-            kernel=None if kernel is None else resolve(Kernel, kernel),
+        return Request(
+            kernel=resolve(Kernel, "auto" if kernel is None else kernel),
             constraint=constraint,
             trainer=resolve(Trainer, "auto" if self.trainer is None else self.trainer),
             n_kernels=n_kernels and int(n_kernels),
-            choose=choose,
+            space=space,
             class_prior=class_prior,
             init=self.init,
             n_init=self.n_init,
@@ -145,7 +144,7 @@ class Generative(Estimator):
         )
         if (at := self.fitted_.checkpoint) is None:
             raise ValueError("This fit ran to its end, so there is nothing to resume. See warm_start.")
-        if at.parts != options.parts:
+        if at.parts != part_names(options):
             raise ValueError(f"The checkpoint was made with other parts: {at.parts}. Fit afresh.")
         options = options.replace(
             seed=at.seed, init=options.init if at.init is None else at.init, n_kernels=at.n_kernels
@@ -268,21 +267,21 @@ class Generative(Estimator):
         )
 
 
-def _still_suits(last: Fitted, options: Options, survey: Survey) -> bool:
+def _still_suits(last: Fitted, options: Request, survey: Survey) -> bool:
     """Whether to go on from the last fit. What other or far fewer rows settled may not hold."""
     if not options.n_kernels and survey.totals.sum() >= 1.5 * last.seen.totals.sum():
         return False
-    if options.kernel is not None or len(survey.totals) > 2:
+    if not isinstance(options.kernel, AnyGaussian) or len(survey.totals) > 2:
         return True
     if last.model.encoding.has_new_level(survey.X):
         return False
     if last.choice and not options.n_kernels:
         return True
-    family = beside_text(options.family(survey), last.schema.columns).resolved(survey).kernel
+    family = beside_text(usual_family(options, survey), last.schema.columns).resolved(survey).kernel
     return family.supports(len(survey.names)) == last.model.supports
 
 
-def _seeded(options: Options, X: Any, weights: Any, schema: Schema) -> Options:
+def _seeded(options: Request, X: Any, weights: Any, schema: Schema) -> Request:
     """With labels to start from turned into a sample of rows. They imply the number of kernels."""
     if not setup.is_labels(options.init):
         return options

@@ -8,7 +8,11 @@ from sklearn.utils.validation import check_is_fitted
 from zmixfw.compute.threads import hold_blas
 from zmixfw.data.opening import open_source
 from zmixfw.data.schema import Schema
-from zmixfw.estimators.imputer_choice import best_mixture
+from zmixfw.estimators.mixture import Mixture
+from zmixfw.kernels import FactorAnalyser, FullGaussian
+from zmixfw.selection.clusters.layouts import MAX_MATRIX_COLUMNS
+from zmixfw.selection.imputation import best_imputer
+from zmixfw.survey import Survey
 
 
 class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -52,7 +56,9 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
             with hold_blas():
                 source = open_source(X, None, sample_weight)
                 schema = Schema.discover(source, missing_values=self.missing_values)
-                mixture = best_mixture(schema, schema.survey(source.rows(schema.batches)), settings)
+                survey = schema.survey(source.rows(schema.batches))
+                mixtures = [mixture.set_params(**settings) for mixture in _candidates(survey)]
+                mixture = mixtures[best_imputer([mixture.options() for mixture in mixtures], schema, survey)]
         else:
             mixture = clone(self.estimator).set_params(**settings)
         self.estimator_ = mixture.fit(X, y, sample_weight)
@@ -75,3 +81,17 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _candidates(survey: Survey) -> list[Mixture]:
+    """The simplest first. One Gaussian on the plain numbers regresses each column on the others."""
+    d = int((survey.n_levels == 0).sum())
+    searched = Mixture("auto", max_kernels=12, criterion="aic", n_init=2, tol=1e-3)
+    if not d:
+        return [searched]
+    if d > MAX_MATRIX_COLUMNS:
+        families = [FactorAnalyser(n_factors=count) for count in (8, 24)]
+        return [Mixture(1, kernel=family, tol=1e-4 * d, preprocess=False) for family in families]
+    gaussians = [FullGaussian(prior_strength=rows) for rows in (1e-3, d)]
+    single = [Mixture(1, kernel=gaussian, tol=1e-3, preprocess=False) for gaussian in gaussians]
+    return [*single, searched.set_params(kernel=["EEE", "VEE", "VVV"])]

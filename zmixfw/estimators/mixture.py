@@ -1,23 +1,19 @@
 """The mixture for clustering and density estimation."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
 
 from zmixfw.arrays import Array
-from zmixfw.data.schema import Schema
 from zmixfw.estimators.base import fitted_attribute
 from zmixfw.estimators.generative import Generative
-from zmixfw.fitting.fitted import Fitted
-from zmixfw.fitting.training import Options, train
 from zmixfw.kernels import Kernel
 from zmixfw.part import check_number
 from zmixfw.registry import resolve
-from zmixfw.selection import criteria
-from zmixfw.selection.clustering import Wanted, train_best
-from zmixfw.survey import Survey
+from zmixfw.selection.clusters import criteria
+from zmixfw.selection.clusters.choice import ClusteringSpace
+from zmixfw.selection.request import Request
 
 
 class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Generative):  # type: ignore[misc]
@@ -31,7 +27,7 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         kernel: A family, as a name or a `Kernel`, or a list to choose from. Default: chosen among mclust's 14
             forms if the count is chosen, and otherwise "full".
         constraint: A scheme for the weights, such as "equal-weights" or "pruning". Default: "shared".
-        n_init: The number of starts. The best after a short run goes on. Default: 5.
+        n_init: The number of starts. The best after a short run goes on. Default: 4.
 
     The other options, and the attributes `model_`, `history_`, `n_iter_`, `converged_` and `n_kernels_`, are
     those of `MixtureClassifier`.
@@ -60,7 +56,7 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         constraint: Any = "shared",
         trainer: Any = None,
         init: Any = "auto",
-        n_init: int = 5,
+        n_init: int = 4,
         frozen: Any = (),
         max_iter: int = 1000,
         tol: float | None = None,
@@ -87,30 +83,38 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         self.missing_values = missing_values
         self.preprocess = preprocess
 
-    def options(self, stream: bool = False) -> Options:
+    def options(self, stream: bool = False) -> Request:
         check_number("max_kernels", self.max_kernels, 1, whole=True)
         if not isinstance(self.criterion, str) or self.criterion not in criteria.CRITERIA:
             raise ValueError(f"criterion must be one of {list(criteria.CRITERIA)}; got {self.criterion!r}.")
-        is_auto = isinstance(self.n_kernels, str) and self.n_kernels == "auto"
-        are_counts, are_families = np.ndim(self.n_kernels) == 1, isinstance(self.kernel, list | tuple)
-        if not (is_auto or are_counts or are_families):
-            return self._checked_options(self.n_kernels, self.kernel, self.constraint, None, _train_fewest)
+        space = self._space()
+        if space is None:
+            return self._checked_options(self.n_kernels, self.kernel, self.constraint, None, None)
+        kernel = space.families[0] if space.families else self.kernel
+        options = self._checked_options(None, kernel, self.constraint, None, space)
+        is_settled = options.n_kernels or not isinstance(self.init, str)
+        if is_settled and (len(space.families) > 1 or np.ndim(self.n_kernels) == 1):
+            raise ValueError("init or constraint settles the model, so n_kernels and kernel cannot be lists.")
+        return options
 
-        given = self.n_kernels if are_counts else [1 if self.n_kernels is None else self.n_kernels]
-        counts = list(range(1, self.max_kernels + 1) if is_auto else given)
-        families = [resolve(Kernel, own) for own in (self.kernel if are_families else [self.kernel]) if own]
-        if not counts or (are_families and not families):
+    def _space(self) -> ClusteringSpace | None:
+        """What there is to choose among, if anything."""
+        is_auto = isinstance(self.n_kernels, str) and self.n_kernels == "auto"
+        lists_families = isinstance(self.kernel, list | tuple)
+        if is_auto:
+            counts = list(range(1, self.max_kernels + 1))
+        elif np.ndim(self.n_kernels) == 1:
+            counts = list(self.n_kernels)
+        elif lists_families:
+            counts = [1 if self.n_kernels is None else self.n_kernels]
+        else:
+            return None
+        families = [resolve(Kernel, family) for family in self.kernel] if lists_families else []
+        if not counts or (lists_families and not families):
             raise ValueError("A list of counts or of kernels to choose from cannot be empty.")
         for count in counts:
             check_number("Each of n_kernels", count, 1, whole=True)
-        choose = partial(train_best, Wanted(sorted(set(map(int, counts))), families, self.criterion))
-        options = self._checked_options(
-            None, families[0] if families else None, self.constraint, None, choose
-        )
-        is_given = options.n_kernels or not isinstance(self.init, str)
-        if is_given and (len(families) > 1 or are_counts):
-            raise ValueError("init or constraint settles the model, so n_kernels and kernel cannot be lists.")
-        return options
+        return ClusteringSpace(sorted(set(map(int, counts))), not is_auto, families, self.criterion)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch (n, d), by stepwise EM. A bad batch is refused and changes nothing."""
@@ -144,7 +148,3 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         """
         X, _, kernels = self._sample(n_samples, None, random_state)
         return X, kernels
-
-
-def _train_fewest(options: Options, schema: Schema, survey: Survey) -> Fitted:
-    return train(options.replace(n_kernels=options.family(survey).tags.fewest_kernels), schema, survey)

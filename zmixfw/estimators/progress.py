@@ -18,9 +18,10 @@ from zmixfw.engine.state import Journal, Mark
 from zmixfw.fitting.fitted import Checkpoint, Fitted
 from zmixfw.fitting.seen import Seen
 from zmixfw.fitting.setup import Seeds
-from zmixfw.fitting.training import Options, result
+from zmixfw.fitting.training import result
+from zmixfw.kernels import AnyGaussian, FullGaussian
 from zmixfw.model import MixtureModel
-from zmixfw.selection.hypotheses import train_by_evidence
+from zmixfw.selection.request import Request, select
 from zmixfw.survey import Survey
 
 
@@ -58,6 +59,12 @@ def progress_bar(title: str, verbose: int | str, items: Any = None, **options: A
     return tqdm(items, title, disable=not verbose, **options, **(patience if verbose == "slow" else {}))
 
 
+def part_names(options: Request) -> list[str]:
+    """What a checkpoint remembers of the parts. An open family counts as the usual one."""
+    kernel = FullGaussian() if isinstance(options.kernel, AnyGaussian) else options.kernel
+    return [type(part).__name__ for part in (kernel, options.constraint, options.trainer)]
+
+
 Callback = Callable[[Progress], Any] | None
 
 
@@ -74,14 +81,14 @@ class Watch:
     callback: Callback
     estimator: Callable[[Fitted], Any]
 
-    def train(self, options: Options, schema: Schema, survey: Survey, marks: list[Mark]) -> Fitted:
+    def train(self, options: Request, schema: Schema, survey: Survey, marks: list[Mark]) -> Fitted:
         """Train, with each run taken up from its mark if it has one."""
 
         def so_far(problem: Problem, state: State, marks: list[Mark]) -> Fitted:
             member = Member(problem.constraint, state, state.point.r, False, None, problem.objective)
             history = [np.array(mark.history) for mark in marks if mark.history]
             init = None if isinstance(options.init, Seeds) else options.init  # a checkpoint holds no rows
-            checkpoint = Checkpoint(options.seed, init, options.n_kernels, options.parts, marks)
+            checkpoint = Checkpoint(options.seed, init, options.n_kernels, part_names(options), marks)
             return attrs.evolve(
                 result(options, schema, problem, [member], history, Seen.of(survey)), checkpoint=checkpoint
             )
@@ -107,13 +114,14 @@ class Watch:
 
         with progress_bar(self.title, self.verbose, unit=" steps") if self.verbose else nullcontext() as bar:
             try:
-                fitted = train_by_evidence(
+                fitted = select(
                     options.replace(journal=Journal(listen, list(marks)), report=report), schema, survey
                 )
             except _Stopped as stop:
                 stopped: Fitted = stop.args[0]
                 return stopped
-        if options.tol and not fitted.converged:
+        has_run_out = any(len(run) > options.max_iter for run in fitted.history)
+        if options.tol and has_run_out and not fitted.converged:
             message = f"A run reached max_iter={options.max_iter} before it converged. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         if min((weights := fitted.model.weights).shape) > 1 and (weights == weights[:, :1]).all():

@@ -14,9 +14,9 @@ from zmixfw.engine.stepwise import absorb
 from zmixfw.fitting import setup
 from zmixfw.fitting.fitted import Fitted, Stream
 from zmixfw.fitting.seen import Seen
-from zmixfw.fitting.training import Options, continuation, result
+from zmixfw.fitting.training import continuation, result
 from zmixfw.inspection.outliers import OrdinaryRows, OutlierTest, draws
-from zmixfw.selection.hypotheses import train_by_evidence
+from zmixfw.selection.request import Request, select
 from zmixfw.survey import Survey
 from zmixfw.survey.sketch import SAMPLE_ROWS, Sketch, sketch
 
@@ -25,17 +25,17 @@ WARM_UP_CLASS_ROWS = 256
 MIN_OUTLIERS = 10
 
 
-def begin(options: Options, source: Source, schema: Schema) -> Fitted:
+def begin(options: Request, source: Source, schema: Schema) -> Fitted:
     """Train on the first batch, whose own schema is given."""
     rows = source.rows(schema.batches)
     batch = sketch(rows, len(schema.classes))
     if not batch.totals[:-1].any():
         raise ValueError("The first batch has no labelled row. Start with one that has.")
-    fitted = train_by_evidence(options, schema, schema.survey(rows, batch.looked_over(rows)))
+    fitted = select(options, schema, schema.survey(rows, batch.looked_over(rows)))
     return attrs.evolve(fitted, stream=Stream(batch, batch.totals))
 
 
-def go_on(options: Options, fitted: Fitted, source: Source, found: Schema) -> Fitted:
+def go_on(options: Request, fitted: Fitted, source: Source, found: Schema) -> Fitted:
     """Absorb a later batch, whose own schema is `found`."""
     known, seen, stream = fitted.schema, fitted.seen, fitted.stream or _imagined(fitted)
     if not np.array_equal(found.classes, known.classes):
@@ -79,9 +79,9 @@ def _is_due(stream: Stream) -> bool:
     return bool(has_doubled or stream.outliers >= max(stream.patience * now[-1], MIN_OUTLIERS))
 
 
-def _started_again(options: Options, schema: Schema, stream: Stream, rows: Rows, outliers: float) -> Fitted:
+def _started_again(options: Request, schema: Schema, stream: Stream, rows: Rows, outliers: float) -> Fitted:
     fitted, totals = (
-        train_by_evidence(options, schema, schema.survey(rows, stream.sketch).sample()),
+        select(options, schema, schema.survey(rows, stream.sketch).sample()),
         stream.sketch.totals,
     )
     fresh = Stream(stream.sketch, totals)
@@ -92,7 +92,7 @@ def _started_again(options: Options, schema: Schema, stream: Stream, rows: Rows,
     return attrs.evolve(fitted, seen=attrs.evolve(fitted.seen, totals=totals), stream=fresh)
 
 
-def _stepped(options: Options, fitted: Fitted, survey: Survey, test: OutlierTest | None) -> Fitted:
+def _stepped(options: Request, fitted: Fitted, survey: Survey, test: OutlierTest | None) -> Fitted:
     """One step of stepwise EM, without the rows that `test` takes for outliers."""
     schema, before, ordinary = fitted.schema, fitted.seen.totals, survey.X
     for k in np.flatnonzero((before[:-1] == 0) & (survey.totals[:-1] > 0)):

@@ -15,18 +15,27 @@ from zmixfw.estimators.base import fitted_attribute
 from zmixfw.estimators.classifier import MixtureClassifier
 from zmixfw.estimators.labelled import Labelled
 from zmixfw.estimators.progress import progress_bar
-from zmixfw.fitting import calibration, setup
-from zmixfw.fitting.calibration import VOTES
+from zmixfw.fitting import setup
 from zmixfw.fitting.fitted import Fitted
 from zmixfw.fitting.seen import Seen
+from zmixfw.fitting.tempering import log_likelihoods
 from zmixfw.fitting.training import Options
-from zmixfw.inspection.summary import Summary, counted
-from zmixfw.kernels import Transformed
-from zmixfw.selection.candidates import Candidate, default_parts, quick, refined
-from zmixfw.selection.folds import MAX_TUNING_ROWS, tuning_rows
-from zmixfw.selection.hypotheses import without_needless_hypothesis
-from zmixfw.selection.search import Effort, Folds, Trial, refit, search
+from zmixfw.inspection.summary import Summary
+from zmixfw.kernels import AnyGaussian, Transformed
+from zmixfw.selection.classes import defaults
+from zmixfw.selection.classes.calibration import VOTES, greedy_weights
+from zmixfw.selection.classes.candidates import Candidate
+from zmixfw.selection.classes.choice import refit
+from zmixfw.selection.classes.folds import MAX_TUNING_ROWS, split_rows
+from zmixfw.selection.classes.proposer import Effort, Proposer
+from zmixfw.selection.classes.scorer import Scorer, Trial
+from zmixfw.selection.hypotheses import without_needless_wild_cells
+from zmixfw.selection.request import usual_family
+from zmixfw.selection.search import search
 from zmixfw.survey import Survey
+from zmixfw.text import counted
+
+EFFORT = Effort(survivors=(9, 9, 4, 3, 2, 2), n_prolonged=1, n_refined=2, budget=1.5e8, max_iter=1000)
 
 
 class MixtureClassifierCV(Labelled):
@@ -99,8 +108,9 @@ class MixtureClassifierCV(Labelled):
 
     def _candidates(self, usual: Options, whole: Survey) -> list[Candidate]:
         if self.candidates is None:
-            pairs = default_parts(whole, thorough=True)
-            return [*(quick(usual, whole, kernel=k, constraint=c) for k, c in pairs), *refined(usual, whole)]
+            parts = defaults.usual_parts(whole, AnyGaussian(), thorough=True)
+            generative = [defaults.quick(usual, whole, kernel, scheme) for kernel, scheme in parts]
+            return generative + defaults.discriminative(usual, whole)
         listed = self.candidates if isinstance(self.candidates, list | tuple) and self.candidates else [None]
         given = [one if isinstance(one, list | tuple) else ("raw", one) for one in listed]
         if not all(
@@ -118,7 +128,9 @@ class MixtureClassifierCV(Labelled):
                 source.set_params(preprocess=self.preprocess)
             if scale == "ranks":
                 source.set_params(kernel=Transformed(family=source.kernel or "full"))
-            candidates.append(Candidate(source.options(), quick=False, source=source))
+            options = source.options()
+            options = options.replace(kernel=usual_family(options, whole))
+            candidates.append(Candidate(options, is_quick=False, source=source))
         return candidates
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -131,46 +143,44 @@ class MixtureClassifierCV(Labelled):
         return self
 
     def _tune(self, source: Source, groups: Any) -> Tuned:
-        schema, usual = (
-            Schema.discover(source, self.unlabeled, None, self.missing_values),
-            MixtureClassifier(random_state=self.random_state, preprocess=self.preprocess).options(),
-        )
+        schema = Schema.discover(source, self.unlabeled, None, self.missing_values)
+        usual = MixtureClassifier(random_state=self.random_state, preprocess=self.preprocess).options()
         whole = schema.survey(source.rows(schema.batches))
-        class_prior, candidates = (
-            setup.class_prior(self.class_prior, schema.classes, whole.totals),
-            self._candidates(usual, whole),
-        )
-        folds = Folds.of(schema, whole, tuning_rows(source, schema, whole, self.cv, groups, usual.seed))
-        searched = search(folds, candidates, Effort((9, 9, 4, 3, 2, 2), 1, 2, 1.5e8), usual.seed, self.n_jobs)
-        trials = list(progress_bar("Trying", self.verbose, searched, unit=" models"))
-
-        shares = calibration.greedy_weights([trial.chances for trial in trials], folds.truth, folds.weights)
-        average = np.tensordot(shares, [trial.chances for trial in trials], 1)
-        # Each vote gets a start of its own: an average gains most from models that err in different places.
-        refits = [
-            delayed(_voter)(trials[i], float(shares[i]) / copies, schema, whole, usual.seed + VOTES * i, copy)
-            for i in np.flatnonzero(shares).tolist()
-            for copies in [round(shares[i] * VOTES) if trials[i].is_chancy else 1]
-            for copy in range(copies)
-        ]
-        is_small = isinstance(whole.rows, MemoryRows) and schema.weighed.n_rows <= MAX_TUNING_ROWS
-        voters = Parallel(self.n_jobs if is_small else 1, return_as="generator")(refits)
-
+        class_prior = setup.class_prior(self.class_prior, schema.classes, whole.totals)
+        candidates = self._candidates(usual, whole)
+        scorer = Scorer.of(schema, whole, split_rows(source, schema, whole, self.cv, groups, usual.seed))
+        with progress_bar("Trying", self.verbose, unit=" models") as bar:
+            rounds = Proposer(scorer, candidates, EFFORT, usual.seed).rounds()
+            trials = search(rounds, scorer, bar.update, self.n_jobs)
+        weights = greedy_weights([trial.row_losses for trial in trials], scorer.weights)
+        average = np.tensordot(weights, [trial.probabilities for trial in trials], 1)
         return Tuned(
             schema=schema,
             seen=Seen.of(whole),
-            voters=sorted(
-                progress_bar("Refitting", self.verbose, voters, total=len(refits)),
-                key=lambda voter: -voter.weight,
-            ),
-            temperature=folds.calibrated(
-                calibration.evidence(average, folds.shares), whole.totals[:-1].sum()
-            ),
+            voters=self._voters(trials, weights.tolist(), schema, whole, usual.seed),
+            temperature=scorer.calibrated(log_likelihoods(average, scorer.shares))[0],
             class_prior=class_prior,
-            trials={**folds.table(trials), "weight": shares.tolist()},
-            error=folds.error(average),
-            brier=calibration.brier(average, folds.truth, folds.weights),
+            trials={**scorer.table(trials), "weight": weights.tolist()},
+            error=scorer.error(average),
+            brier=scorer.brier(average),
         )
+
+    def _voters(
+        self, trials: list[Trial], weights: list[float], schema: Schema, whole: Survey, seed: int
+    ) -> list[Voter]:
+        """Refit the trials that have votes, the weightiest first.
+
+        Where starts matter, each vote gets one: an average gains most from models that err in different places.
+        """
+        refits = []
+        for place in np.flatnonzero(weights).tolist():
+            trial, weight = trials[place], weights[place]
+            n_starts = round(weight * VOTES) if trial.has_high_variance else 1
+            arguments = trial, weight / n_starts, schema, whole, seed + VOTES * place
+            refits += [delayed(_voter)(*arguments, copy) for copy in range(n_starts)]
+        is_small = isinstance(whole.rows, MemoryRows) and schema.weighed.n_rows <= MAX_TUNING_ROWS
+        voters = Parallel(self.n_jobs if is_small else 1)(progress_bar("Refitting", self.verbose, refits))
+        return sorted(voters, key=lambda voter: -voter.weight)
 
     def _main_mixture(self) -> Fitted:
         return self.fitted_.voters[0].estimator.fitted_
@@ -194,5 +204,5 @@ def _voter(trial: Trial, weight: float, schema: Schema, whole: Survey, seed: int
     candidate, options = trial.candidate, trial.candidate.options
     parts = {"n_kernels": options.n_kernels, "kernel": options.kernel, "constraint": options.constraint}
     estimator = clone(candidate.source or MixtureClassifier(), safe=True).set_params(**parts)
-    fitted = without_needless_hypothesis(refit(trial, schema, whole, seed, copy), whole)
+    fitted = without_needless_wild_cells(refit(trial, schema, whole, seed, copy), whole)
     return Voter(estimator.holding(fitted), candidate.scale, trial.temperature, weight)

@@ -8,8 +8,8 @@ import numpy as np
 
 from zmixfw.arrays import Array, log, slices
 from zmixfw.encoding import EncodedModel
-from zmixfw.fitting import calibration
 from zmixfw.fitting.seen import Seen
+from zmixfw.fitting.tempering import log_likelihoods, smoothed, tempered
 
 CELLS_AT_ONCE = 2**20
 
@@ -46,8 +46,8 @@ class Predictor:
         posterior, prior = self._classifier.class_posterior(self._varying(X)), self.model.class_prior
         if self.temperature is None:
             return posterior
-        chances = calibration.tempered(calibration.evidence(posterior, prior), self.temperature, prior)
-        return calibration.humbled(chances, prior, self.seen.totals[:-1].sum())
+        posterior = tempered(log_likelihoods(posterior, prior), self.temperature, prior)
+        return smoothed(posterior, prior, self.seen.totals[:-1].sum())
 
     def class_log_posterior(self, X: Array) -> Array:
         return (

@@ -28,7 +28,7 @@ def bind(kernel: Kernel, survey: Survey, n_kernels: int, groups: Array | None = 
     if n_kernels > MAX_KERNELS:
         raise ValueError(f"n_kernels is {n_kernels}, and the limit is {MAX_KERNELS}.")
     kernel.check_data(survey, n_kernels)
-    bound = kernel.bind(survey, rough_groups(kernel.embed(survey), survey) if groups is None else groups)
+    bound = kernel.bind(survey, _rough_groups(kernel, survey) if groups is None else groups)
     if not bound.domains():
         raise ValueError(
             f"{type(kernel).__name__} needs a parameter. If none is trained, give one as Fixed()."
@@ -36,6 +36,14 @@ def bind(kernel: Kernel, survey: Survey, n_kernels: int, groups: Array | None = 
     for name in (name for name, domain in bound.domains().items() if not isinstance(domain, Domain)):
         raise ValueError(f"{type(kernel).__name__}.domains must give {name!r} an instance, such as Real().")
     return bound
+
+
+def _rough_groups(kernel: Kernel, survey: Survey) -> Array:
+    """A search binds many families, and most of them measure distance alike."""
+    points = kernel.embed(survey)
+    if (key := ("rough groups", hash(points.tobytes()))) not in survey.memo:
+        survey.memo[key] = rough_groups(points, survey)
+    return np.asarray(survey.memo[key])
 
 
 def is_labels(init: Any) -> bool:

@@ -1,7 +1,7 @@
 """Training: a function from options and surveyed rows to a fitted value."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import attrs
 import numpy as np
@@ -14,10 +14,9 @@ from zmixfw.engine import Fit, Member, Problem
 from zmixfw.engine.state import Journal
 from zmixfw.fitting import setup
 from zmixfw.fitting.fitted import Fitted
-from zmixfw.fitting.layouts import Layout
 from zmixfw.fitting.preparation import Hypotheses, prepare
 from zmixfw.fitting.seen import Seen
-from zmixfw.kernels import Categorical, FullGaussian, Kernel
+from zmixfw.kernels import Kernel
 from zmixfw.model import MixtureModel
 from zmixfw.survey import Survey
 from zmixfw.trainers import Trainer
@@ -31,15 +30,13 @@ def silence() -> None:
 class Options:
     """An estimator's options, checked, with instances in place of names and a seed drawn.
 
-    While `n_kernels` is None, `choose` settles it, and trains. It calls `report` after each trial. While
-    `kernel` is None, the table's columns settle it.
+    `train` needs `n_kernels`. A search that chooses it calls `report` after each trial.
     """
 
-    kernel: Kernel | None
+    kernel: Kernel
     constraint: Constraint
     trainer: Trainer
     n_kernels: int | None
-    choose: Callable[["Options", Schema, Survey], Fitted]
     class_prior: Any
     init: MixtureModel | str | Array | setup.Seeds
     n_init: int
@@ -53,33 +50,17 @@ class Options:
     journal: Journal | None = None
     report: Callable[[], object] = silence
 
-    def replace(self, **changes: Any) -> "Options":
+    def replace(self, **changes: Any) -> Self:
         return attrs.evolve(self, **changes)
-
-    def family(self, survey: Survey) -> Kernel:
-        if self.kernel is not None:
-            return self.kernel
-        is_started_plainly = isinstance(self.init, MixtureModel) and not isinstance(self.init, EncodedModel)
-        if len(survey.totals) == 2 and self.preprocess and not is_started_plainly:
-            return Layout.for_given_count(survey).usual_kernel()
-        return Categorical() if survey.n_levels.all() else FullGaussian()
-
-    @property
-    def parts(self) -> list[str]:
-        return [
-            type(part).__name__ for part in (self.kernel or FullGaussian(), self.constraint, self.trainer)
-        ]
 
 
 def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
-    if options.n_kernels is None:
-        return options.choose(options, schema, survey)
+    """Train the model that the options describe: encode the rows, bind the family, and run the trainer."""
+    assert options.n_kernels is not None
     init, constraint = options.init, options.constraint
     groups = init if isinstance(init, np.ndarray) else None
     seen = Seen.of(survey)
-    kernel, survey = prepare(
-        options.family(survey), schema.columns, survey, options.preprocess, options.hypotheses
-    )
+    kernel, survey = prepare(options.kernel, schema.columns, survey, options.preprocess, options.hypotheses)
     kernel = setup.bind(kernel, survey, options.n_kernels, groups)
     if isinstance(init, setup.Seeds):
         init = init.model(kernel, survey.encoding, options.n_kernels, len(schema.classes))

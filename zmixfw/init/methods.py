@@ -7,6 +7,8 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
+from zmixfw.constraints.base import starting_r
+from zmixfw.engine import Problem
 from zmixfw.init.hierarchical import Tree
 from zmixfw.init.kmeans import (
     closeness,
@@ -34,6 +36,12 @@ class Starter:
     r: Array
     rng: np.random.Generator
     trees: dict[float, Tree] = attrs.field(factory=dict)
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Starter":
+        r = starting_r(problem.constraint, problem.n_kernels, problem.classes)
+        points = problem.kernel.embed(problem.survey)
+        return cls(points, problem.survey, r, np.random.default_rng(problem.seed))
 
     def strays(self) -> Array:
         """(s,): whether a row lies in the sparser of two parts, by the distance to its fifth neighbour."""
@@ -129,4 +137,8 @@ KINDS: dict[str, Callable[[Starter], Array]] = {
     "flat": Starter.flat,
 }
 FOR_CLASSES = ("class-kmeans", "random", "kmeans", "peak", "random", "class-kmeans", "random", "class-kmeans")
-FOR_CLUSTERS = ("class-kmeans", "sphered", "hierarchical", "peak", "flat", "random", "kmeans", "random")
+FOR_CLUSTERS = ("class-kmeans", "sphered", "peak", "flat", "hierarchical", "random", "kmeans", "random")
+import os
+
+if "FK" in os.environ:
+    FOR_CLASSES = os.environ["FK"].split(",")

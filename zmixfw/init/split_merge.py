@@ -10,7 +10,7 @@ from functools import partial
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array, Arrays, log, slices, take
+from zmixfw.arrays import Array, Arrays, log, normalise, slices, take
 from zmixfw.compute.rows import Batch
 from zmixfw.domains import Fixed
 from zmixfw.engine.problem import Problem
@@ -57,10 +57,10 @@ def moves(problem: Problem, point: Point, points: Array) -> Iterator[Array]:
     Only kernels of one kind trade places. `points` are the survey's rows as the family embeds them.
     """
     survey, n_kernels = problem.survey, len(point.r)
-    chances = problem.model(point).kernel_posterior(survey.X, survey.labels)
-    resp = np.where(chances > 1e-3, chances, 0) * survey.weights[:, None]
+    posterior = problem.posterior(point)[0].T
+    resp = np.where(posterior > 1e-3, posterior, 0) * survey.weights[:, None]
     kinds = problem.kinds(n_kernels)
-    if not (pairs := _cheap_merges(chances, survey.weights, kinds)):
+    if not (pairs := _cheap_merges(posterior, survey.weights, kinds)):
         return
     # The merged pairs may be split too, as a pair may be cut the wrong way.
     wholes = np.column_stack([resp, *(resp[:, a] + resp[:, b] for a, b in pairs)])
@@ -87,8 +87,8 @@ def moves(problem: Problem, point: Point, points: Array) -> Iterator[Array]:
 def splits(problem: Problem, point: Point, points: Array) -> Iterator[Array]:
     """Responsibilities (M + 1, s) in which one kernel is cut in two, the most promising first."""
     survey = problem.survey
-    chances = problem.model(point).kernel_posterior(survey.X, survey.labels)
-    resp = np.where(chances > 1e-3, chances, 0) * survey.weights[:, None]
+    posterior = problem.posterior(point)[0].T
+    resp = np.where(posterior > 1e-3, posterior, 0) * survey.weights[:, None]
     gains, halves = _best_cuts(problem, resp, point.params, points)
     roles = problem.kernel.roles(len(gains) + 1)
     gains = np.where(roles[:-1] == roles[-1], gains, -np.inf).round(6)
@@ -98,14 +98,26 @@ def splits(problem: Problem, point: Point, points: Array) -> Iterator[Array]:
         yield new.clip(0).T / survey.weights
 
 
-def _cheap_merges(chances: Array, weights: Array, kinds: Array) -> list[tuple[int, int]]:
+def removals(problem: Problem, posterior: Array) -> list[Array]:
+    """Responsibilities (M − 1, s) without one kernel, beginning with the one that would be missed least."""
+    roles = problem.kernel.roles(len(posterior))
+    order = np.argsort(_removal_losses(posterior.T, problem.survey.weights), kind="stable")
+    rests = (np.delete(posterior, j, axis=0) for j in order[roles[order] == roles[-1]][:MERGES_WEIGHED])
+    return [normalise(rest, 0, rest) for rest in rests if len(rest) and roles[-1] >= 0]
+
+
+def _removal_losses(posterior: Array, weights: Array) -> Array:
+    """(M,): about how much log-likelihood each kernel's loss would cost. `posterior` is (s, M)."""
+    return np.asarray(weights @ -np.log(np.maximum(1 - posterior, 1e-12))).round(6)
+
+
+def _cheap_merges(posterior: Array, weights: Array, kinds: Array) -> list[tuple[int, int]]:
     """The kernels that would be missed least, each after the kernel that it overlaps most."""
-    losses = weights @ -np.log(np.maximum(1 - chances, 1e-12))
     pairs: list[tuple[int, int]] = []
-    for b in np.argsort(losses.round(6), kind="stable").tolist():
+    for b in np.argsort(_removal_losses(posterior, weights), kind="stable").tolist():
         alike = np.flatnonzero((kinds == kinds[b]) & (np.arange(len(kinds)) != b))
         if len(alike) and len(pairs) < MERGES_WEIGHED:
-            a = int(alike[((weights * chances[:, b]) @ chances[:, alike]).astype(np.float32).argmax()])
+            a = int(alike[((weights * posterior[:, b]) @ posterior[:, alike]).astype(np.float32).argmax()])
             pairs += [] if (b, a) in pairs else [(a, b)]
     return pairs
 

@@ -52,7 +52,7 @@ def choose_start(problem: Problem, step: Step) -> Point:
         return _point_from_kernels(problem, problem.init, survey.weights, r)
     if ((r > 0).sum(axis=0) == 1).all() and not survey.totals[-1]:
         return _point_from_kernels(problem, r.argmax(axis=0)[survey.labels], survey.weights, r)
-    starter = Starter(problem.kernel.embed(survey), survey, r, np.random.default_rng(problem.seed))
+    starter = Starter.of(problem)
     usual = FOR_CLASSES if len(problem.classes) > 1 else FOR_CLUSTERS
     kinds = usual if problem.init == "auto" else (problem.init,)
     points, seen = [], set()
@@ -79,7 +79,7 @@ def large_start(problem: Problem) -> Point:
     Random rows follow the density, and k-means finds every small cluster. Rows held out choose between them.
     """
     survey, r = problem.survey, starting_r(problem.constraint, problem.n_kernels, problem.classes)
-    starter = Starter(problem.kernel.embed(survey), survey, r, np.random.default_rng(problem.seed))
+    starter = Starter.of(problem)
     is_tested = np.arange(len(survey.X)) % 8 == 0
 
     def start(kind: str, weights: Array) -> Point:
@@ -111,11 +111,6 @@ def starting_resp(problem: Problem, starter: Starter, kind: str) -> Array:
     resp = np.tile(np.where(strays, 1, BACKGROUND_SHARE), (len(r), 1))
     resp[placed] = KINDS[kind](attrs.evolve(starter, r=r[placed], survey=dense)) * np.where(strays, 1e-6, 1)
     return resp
-
-
-def improved(trial: Problem, step: Step, point: Point) -> Point:
-    """The point after any split-and-merge moves that help."""
-    return _after_moves(trial, step, _Tried(point, trial.expect(point))).state.point
 
 
 def point_from(problem: Problem, resp: Array, r: Array) -> Point:
@@ -196,11 +191,11 @@ def _after_moves(trial: Problem, step: Step, best: _Tried) -> _Tried:
 def _standing(trial: Problem, state: State, embedded: Array) -> tuple[bool, float]:
     """Whether a start has no collapsed kernel, and its merit. Larger is better."""
     survey, model = trial.survey, trial.model(state.point)
-    chances = model.kernel_posterior(survey.X, survey.labels)
-    rows = survey.counts @ chances
+    posterior = model.kernel_posterior(survey.X, survey.labels)
+    rows = survey.counts @ posterior
     is_sound = not (trial.kernel.collapsed(model.params, rows) & (rows > 0.5)).any()
     if len(trial.classes) == 1:
-        members = chances.T * survey.weights / survey.weights.sum()
+        members = posterior.T * survey.weights / survey.weights.sum()
         sums = members @ (embedded - members.sum(axis=0) @ embedded)
         between = ((sums**2).sum(axis=1) / members.sum(axis=1).clip(1e-300)).sum()
         return is_sound, state.objective + SEPARATION * between
@@ -214,6 +209,6 @@ def discrimination(rows: Rows, model: MixtureModel) -> float:
 
 
 def _discrimination(model: MixtureModel, batch: Batch) -> float:
-    chances = model.label_posterior(batch.X, batch.labels)
-    terms = np.log(np.maximum(chances, 1e-12)) * (batch.labels >= 0)
+    posterior = model.label_posterior(batch.X, batch.labels)
+    terms = np.log(np.maximum(posterior, 1e-12)) * (batch.labels >= 0)
     return float(terms.sum() if batch.weights is None else terms @ batch.weights)

@@ -9,7 +9,7 @@ import numpy as np
 from zmixfw.arrays import Array
 from zmixfw.fitting.fitted import Fitted
 from zmixfw.inspection.profiles import Groups, profiles
-from zmixfw.text import aligned, printable
+from zmixfw.text import aligned, counted, printable
 
 KERNELS_SHOWN = 40
 LINES_SHOWN = 60  # for all kernels together, but each gets at least three
@@ -64,10 +64,6 @@ class Summary(str):
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}" + ("" if number == 1 else "es" if thing.endswith("s") else "s")
-
-
 def classes_in_words(shares: Array, labels: Sequence[Any], most: int | None = None) -> str:
     """A kernel's classes from 1% up, the largest first."""
     notable = [k for k in np.argsort(-shares, kind="stable") if shares[k] >= min(NOTABLE_SHARE, shares.max())]
@@ -106,7 +102,9 @@ def _overall(fitted: Fitted, is_classifier: bool, unit: str) -> Iterator[str]:
     if fitted.choice:
         yield f"Chosen: {fitted.choice}."
     if not fitted.converged:
-        yield f"Training has not converged after {counted(fitted.n_iter, 'iteration')}."
+        is_chosen = is_classifier and fitted.choice and fitted.choice.trials and not fitted.checkpoint
+        reason = ", which is as far as it was tried on held-out rows" if is_chosen else ""
+        yield f"Training has not converged after {counted(fitted.n_iter, 'iteration')}{reason}."
     found = [f"In {names[c]}: {own}." for c, own in fitted.findings.items() if own.is_notable]
     yield from found[:FINDINGS_SHOWN]
     if found[FINDINGS_SHOWN:]:

@@ -42,9 +42,9 @@ class Reference:
     rows: Array
 
     @classmethod
-    def of(cls, model: EncodedModel) -> "Reference":
+    def of(cls, model: EncodedModel, most_rows: int = REFERENCE_ROWS) -> "Reference":
         model = typical_part(model)
-        size = int(np.clip(REFERENCE_CELLS // model.encoding.n_columns, FEWEST_ROWS, REFERENCE_ROWS))
+        size = int(np.clip(REFERENCE_CELLS // model.encoding.n_columns, FEWEST_ROWS, most_rows))
         rng, encoding = np.random.default_rng(0), model.encoding
         kernels = rng.choice(model.n_kernels, size, p=model.weights @ model.class_prior)
         drawn = model.decoded(model.kernel.sample(model.params, kernels, rng), kernels)

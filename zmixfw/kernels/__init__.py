@@ -6,7 +6,7 @@ from zmixfw.kernels.contaminated import Contaminated
 from zmixfw.kernels.evaluator import Block, Evaluator
 from zmixfw.kernels.gaussian.factor import FactorAnalyser
 from zmixfw.kernels.gaussian.families import DiagonalGaussian, FullGaussian, SphericalGaussian, TiedGaussian
-from zmixfw.kernels.gaussian.named import FORMS, NamedForm
+from zmixfw.kernels.gaussian.named import FORMS, AnyGaussian, NamedForm
 from zmixfw.kernels.gaussian.prior import ScaledKernel
 from zmixfw.kernels.gaussian.student import StudentT
 from zmixfw.kernels.pool import Pool
@@ -20,6 +20,7 @@ from zmixfw.registry import add_built_in
 
 __all__ = [
     "FORMS",
+    "AnyGaussian",
     "Block",
     "Categorical",
     "Contaminated",
@@ -53,6 +54,7 @@ add_built_in(
         "diag": DiagonalGaussian,
         "spherical": SphericalGaussian,
         "tied": TiedGaussian,
+        "auto": AnyGaussian,
         "student-t": StudentT,
         "factor": FactorAnalyser,
         "categorical": Categorical,

@@ -80,6 +80,9 @@ class Categorical(Kernel):
                     f"levels must hold an increasing list of numbers for each column; got {levels}."
                 )
 
+    def describe(self) -> str:
+        return "categorical kernels"
+
     def domains(self) -> Domains:
         sizes = None if self.levels is None else tuple(self._sizes.tolist())
         return {self.parameter: Simplex(sizes=sizes, tied=self.tied)}

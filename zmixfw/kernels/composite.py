@@ -64,6 +64,9 @@ class Composite(Kernel):
     def in_words(self) -> str:
         return " and ".join(family.in_words() for family in self._families()[::-1])
 
+    def describe(self) -> str:
+        return " and ".join(family.describe() for family in self._families()[::-1])
+
     def domains(self) -> Domains:
         return self._params(lambda g: g.family.domains())
 

@@ -77,12 +77,7 @@ class Evaluator:
 
         The expected rows, (m, len(firsts)), are counted for each run of rows that begins at one of `firsts`.
         """
-        resp, terms, summarise = self.posterior(block)
-        if weights is not None:
-            resp *= weights
-            terms = terms * weights
-        counts = np.add.reduceat(resp, firsts, axis=1) if firsts[1:] else resp.sum(axis=1, keepdims=True)
-        return float(terms.sum()), counts, summarise(resp)
+        return block_sums(*self.posterior(block), weights, firsts)
 
     def finish(self, sums: Arrays) -> Arrays:
         """Turn the sums over all blocks into the statistics that `Kernel.update` takes."""
@@ -93,3 +88,14 @@ class Evaluator:
         if np.shape(log_prior) != (count_kernels(self.params),):
             raise ValueError(f"{type(self.kernel).__name__}.log_prior must return one value for each kernel.")
         return log_prior
+
+
+def block_sums(
+    resp: Array, terms: Array, summarise: Summarise, weights: Array | None, firsts: list[int]
+) -> tuple[float, Array, Arrays]:
+    """What `Evaluator.sums` returns, from what `Evaluator.posterior` does."""
+    if weights is not None:
+        resp *= weights
+        terms = terms * weights
+    counts = np.add.reduceat(resp, firsts, axis=1) if firsts[1:] else resp.sum(axis=1, keepdims=True)
+    return float(terms.sum()), counts, summarise(resp)

@@ -50,8 +50,14 @@ class Transformed(Kernel):
         return self._family.tags._replace(changes_units=True)
 
     def in_words(self) -> str:
-        scale = "normal scores" if self.knots is None else "transformed columns"
-        return f"{self._family.in_words()} on {scale}"
+        return f"{self._family.in_words()} on {self._scale}"
+
+    def describe(self) -> str:
+        return f"{self._family.describe()} on {self._scale}"
+
+    @property
+    def _scale(self) -> str:
+        return "normal scores" if self.knots is None else "transformed columns"
 
     def resolved(self, survey: Survey) -> Resolved:
         family, inner = self._family.resolved(survey)

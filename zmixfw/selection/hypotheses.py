@@ -5,7 +5,6 @@ from typing import cast
 import attrs
 import numpy as np
 
-from zmixfw.data.schema import Schema
 from zmixfw.encoding.detection import examine
 from zmixfw.fitting.fitted import Fitted
 from zmixfw.fitting.preparation import Hypotheses
@@ -17,19 +16,7 @@ from zmixfw.survey import Survey
 CLUSTER_ROWS = 2.5
 
 
-def train_by_evidence(options: Options, schema: Schema, survey: Survey) -> Fitted:
-    """Train. With several starts of a given size, train under a rival reading too, if there is one."""
-    fitted = train(options, schema, survey)
-    if isinstance(options.kernel, Contaminated):  # the user asked for it
-        return fitted
-    fitted = without_needless_hypothesis(fitted, survey)
-    if fitted.choice or options.n_init == 1 or not isinstance(options.init, str) or fitted.n_kernels == 1:
-        return fitted
-    compare = _with_or_without_wild_cells if len(schema.classes) == 1 else _with_point_masses_or_intervals
-    return compare(fitted, options, survey)
-
-
-def _with_or_without_wild_cells(fitted: Fitted, options: Options, survey: Survey) -> Fitted:
+def with_or_without_wild_cells(fitted: Fitted, options: Options, survey: Survey) -> Fitted:
     """A clustering that calls a cluster's worth of cells wild must beat one that calls none, by BIC."""
     n_rows = survey.totals.sum()
     if not isinstance(fitted.kernel, Contaminated) or fitted.kernel.shares.max() * n_rows < CLUSTER_ROWS:
@@ -40,16 +27,16 @@ def _with_or_without_wild_cells(fitted: Fitted, options: Options, survey: Survey
     return fitted if has_tiny_kernel or gain > fitted.n_kernels * np.log(n_rows) / 2 else plain
 
 
-def _with_point_masses_or_intervals(fitted: Fitted, options: Options, survey: Survey) -> Fitted:
+def with_point_masses_or_intervals(fitted: Fitted, options: Options, survey: Survey) -> Fitted:
     """A classifier reads heaps as intervals if that clearly tells the classes apart better."""
     if not any(examine(survey)[column].heaps for column in fitted.model.encoding.spiked):
         return fitted
     rival = train(options.replace(hypotheses=Hypotheses(point_masses=False)), fitted.schema, survey)
     gain = discrimination(survey.rows, rival.model) - discrimination(survey.rows, fitted.model)
-    return without_needless_hypothesis(rival, survey) if gain > np.log(survey.totals.sum()) / 2 else fitted
+    return without_needless_wild_cells(rival, survey) if gain > np.log(survey.totals.sum()) / 2 else fitted
 
 
-def without_needless_hypothesis(fitted: Fitted, survey: Survey) -> Fitted:
+def without_needless_wild_cells(fitted: Fitted, survey: Survey) -> Fitted:
     """Drop the hypothesis of wild cells where the kernels explain the far cells too, so it does not pay."""
     model, plain = fitted.model, fitted.model.without_wild_cells
     if plain is model:

@@ -33,7 +33,7 @@ class Squarem(Trainer):
     indifference = 0.01
 
     def step(self, problem: Problem, state: State) -> State:
-        first = super().step(problem, state)
+        first = problem.expect(problem.maximise(state))
         gain = (first.objective - state.objective) / problem.survey.totals.sum()
         if problem.tol and gain <= 1e-4 * problem.tol:
             return attrs.evolve(first, slowness=state.slowness)
@@ -62,7 +62,7 @@ class Squarem(Trainer):
         ):
             return None
         # The leap may break a scheme's own rules, which the M-step restores. So judge after that step.
-        settled = super().step(problem, landed)
+        settled = problem.expect(problem.maximise(landed))
         return settled if settled.objective >= first.objective - 1e-14 * abs(first.objective) else None
 
 

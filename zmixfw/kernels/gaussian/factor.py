@@ -49,6 +49,9 @@ class FactorAnalyser(ScaledKernel):
         super().validate()
         check_number("n_factors", self.n_factors, 1, whole=True)
 
+    def describe(self) -> str:
+        return f"factor analysers with {self.n_factors} factors"
+
     def domains(self) -> Domains:
         loadings = Real(unit=np.reshape(self.unit, (-1, 1)))
         return {"means": Real(unit=self.unit), "loadings": loadings, "noise": Positive()}

@@ -43,6 +43,9 @@ class Gaussian(ScaledKernel):
     def is_round(self) -> bool:
         return self.form.shape == "I"
 
+    def describe(self) -> str:
+        return f"Gaussians with {self.form.describe()} ({''.join(self.form)})"
+
     def _usual_strength(self, d: int, survey: Survey) -> float:
         usual = super()._usual_strength(d, survey)
         if self.form != ("V", "V", "V") or len(survey.totals) > 2:
@@ -96,7 +99,7 @@ class Gaussian(ScaledKernel):
         places = (slice(None), columns[:, None], columns) if self.has_matrix else (slice(None), columns)
         with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
             new[places] = self.form.fitted(
-                scatter[places], counts, old[places], 25 if is_start else ALTERNATIONS
+                scatter[places], counts, old[places], 2 * ALTERNATIONS if is_start else ALTERNATIONS
             )
         is_sound = self._is_sound(new) if self.has_matrix else new > COLLAPSED * self._least_variance
         return new if len(columns) and np.isfinite(new).all() and is_sound.all() else old

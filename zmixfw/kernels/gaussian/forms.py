@@ -26,6 +26,13 @@ class Form(NamedTuple):
     def is_pooled(self) -> bool:
         return "V" not in self
 
+    def describe(self) -> str:
+        kind = "spherical" if self.shape == "I" else "diagonal" if self.orientation == "I" else "full"
+        if self.is_pooled:
+            return f"one {kind} covariance"
+        shared = [name for name, letter in self._asdict().items() if letter == "E"]
+        return f"{kind} covariances" + (f" of equal {' and '.join(shared)}" if shared else "")
+
     def n_parameters(self, n_kernels: int, d: int) -> int:
         sizes = min(d, 1), max(d - 1, 0), d * (d - 1) // 2
         return sum(

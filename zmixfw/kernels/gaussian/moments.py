@@ -16,7 +16,7 @@ import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, add
 from zmixfw.compute.compiled import loops_for
-from zmixfw.kernels.evaluator import Block, Evaluator, Summarise
+from zmixfw.kernels.evaluator import Block, Evaluator, Summarise, block_sums
 from zmixfw.softmax import NEGLIGIBLE, softmax
 
 LOG_2PI = float(np.log(2 * np.pi))
@@ -109,10 +109,11 @@ class GaussianPass(Evaluator):
             total, sums = loops.block_step(X.T, self.centre, coefficients, own, NEGLIGIBLE, tile)
             if np.isfinite(total):  # a missing cell needs another route
                 return total, sums[:, :1], {"expanded": sums}
-        return super().sums(block, weights, firsts)
+        return block_sums(*self.posterior(block), weights, firsts)
 
     def evaluate(self, X: Array, kernels: Index) -> Evaluation:
-        log_density, log_peak, moments = self._by_route(X, kernels)
+        route = self._with_gaps if np.isnan(X.min()) else self._complete
+        log_density, log_peak, moments = route(X, kernels)
         if not (uneven := self.kernel.uneven_columns):
             return Evaluation(log_density, log_peak, moments)
         rounding = self.kernel.uneven_rounding(X)
@@ -123,9 +124,7 @@ class GaussianPass(Evaluator):
             lambda weights, resp: {**moments(weights, resp), "uneven": weights @ rounding.T},
         )
 
-    def _by_route(self, X: Array, kernels: Index) -> Evaluation:
-        if not np.isnan(X.min()):
-            return self._complete(X, kernels)
+    def _with_gaps(self, X: Array, kernels: Index) -> Evaluation:
         gaps = np.isnan(X).any(axis=1)
         if 2 * np.count_nonzero(gaps) > len(X):
             return self._incomplete(X, kernels)

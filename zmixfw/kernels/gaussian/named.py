@@ -6,6 +6,7 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.domains import Domains
+from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.gaussian.families import FullGaussian
 from zmixfw.kernels.gaussian.forms import Form, OfForm
 
@@ -44,6 +45,24 @@ class NamedForm(FullGaussian):
         return (
             compact if self.has_matrix else np.asarray(self.with_constants(compact, d)[:, None] * np.eye(d))
         )
+
+
+class AnyGaussian(FullGaussian):
+    """Leaves the family open, as `kernel=None` does, and gives its options to each family that is tried.
+
+    Where nothing is searched, it is `FullGaussian`. For the options, see `ScaledKernel`.
+
+    Example:
+        >>> AnyGaussian(prior_strength=0).applied_to(FORMS["EEE"]())
+        EEE(prior_strength=0)
+    """
+
+    def applied_to(self, family: Kernel) -> Kernel:
+        """The family with each option that was set here, if it has that option."""
+        usual = AnyGaussian().get_params(deep=False)
+        options = self.get_params(deep=False).items()
+        changed = {name: value for name, value in options if not np.array_equal(value, usual[name])}
+        return family.replace(**{name: value for name, value in changed.items() if family.takes(name)})
 
 
 FORMS: dict[str, type[NamedForm]] = {

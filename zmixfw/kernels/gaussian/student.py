@@ -40,6 +40,9 @@ class StudentT(FullGaussian):
         if self.dof is not None:
             check_number("dof", self.dof, 0, above=True)
 
+    def describe(self) -> str:
+        return "Student-t kernels"
+
     def domains(self) -> Domains:
         return {**super().domains(), **({"dof": Positive()} if self.dof is None else {})}
 

@@ -1,4 +1,4 @@
-"""Sums and counts behind the information criteria."""
+"""The information criteria, and the sums that they are made of."""
 
 import math
 from collections.abc import Callable
@@ -12,26 +12,35 @@ from zmixfw.data.source import Partition, Source
 from zmixfw.fitting.fitted import Fitted
 from zmixfw.model import MixtureModel
 
+NOISE = 2.0  # a difference in BIC that is not worth a mention (Kass and Raftery, 1995)
+WIDE = 100  # columns
+
 
 class Figures(NamedTuple):
-    """What a criterion is made of. `doubt` is −Σ log max_j P(j | row)."""
+    """What a criterion is made of. `entropy` is −Σ log max_j P(j | row). Lower criteria are better."""
 
     log_likelihood: float
     n_parameters: int
-    doubt: float
+    entropy: float
     n_rows: float
+    n_columns: int = 1
+
+    def aic(self) -> float:
+        return 2 * (self.n_parameters - self.log_likelihood)
 
     def bic(self) -> float:
         return -2 * self.log_likelihood + self.n_parameters * math.log(self.n_rows)
 
     def icl(self) -> float:
-        return self.bic() + 2 * self.doubt
+        return self.bic() + 2 * self.entropy
 
     def half_icl(self) -> float:
-        return self.bic() + self.doubt
+        """The mean of BIC and ICL. On wide tables, its penalty for a parameter eases towards AIC's.
 
-    def aic(self) -> float:
-        return 2 * (self.n_parameters - self.log_likelihood)
+        BIC's prior expects clusters a deviation apart in every column, which no wide table has.
+        """
+        easing = max(1 - WIDE / self.n_columns, 0)
+        return (1 - easing) * self.bic() + easing * self.aic() + self.entropy
 
 
 CRITERIA: dict[str, Callable[[Figures], float]] = {

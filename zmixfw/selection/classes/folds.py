@@ -13,36 +13,42 @@ from zmixfw.data.source import Partition, Source
 from zmixfw.part import check_number
 from zmixfw.survey import Survey
 
+MIN_ROWS = 10  # fewer cannot be held out
 MAX_TUNING_ROWS = 20_000
 CLASS_ROWS = 32  # kept from each class, however rare
-MAX_CHANCES = 2**25
+MAX_PROBABILITIES = 2**25
 ENOUGH_HELD_OUT = 1200
 MAX_FOLD_CELLS = 12_000_000  # each fold holds its own copy of the rows
 
 
-class Part(NamedTuple):
+class Subset(NamedTuple):
     """Some of the tuning rows, by place, with weights that make up for any that were left out."""
 
     rows: Array
     weights: Array
 
 
-class TuningRows(NamedTuple):
-    """Numeric rows, their class numbers, and a training and a testing part for each fold."""
+class Fold(NamedTuple):
+    train: Subset
+    test: Subset
+
+
+class Split(NamedTuple):
+    """Numeric rows, their class numbers, and the folds of those rows."""
 
     X: Array
     labels: Array
-    folds: list[tuple[Part, Part]]
+    folds: list[Fold]
 
 
-def tuning_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: Any, seed: int) -> TuningRows:
+def split_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: Any, seed: int) -> Split:
     """Splitters and `groups` see all the user's rows, in order. Only then are large folds thinned."""
     rng, is_count = np.random.default_rng(seed), cv is None or isinstance(cv, Integral)
     has_repeats = whole.counts.sum() > 1.5 * schema.weighed.n_rows  # weights that count rows of codes
     if is_count and groups is None and (schema.weighed.n_rows > MAX_TUNING_ROWS or has_repeats):
         folds = _folds_of_sample(whole, cv, rng)
         _check_size(folds, len(schema.classes))
-        return TuningRows(whole.X, whole.labels, folds)
+        return Split(whole.X, whole.labels, folds)
     labels, weights = _labels_and_weights(source, schema)
     if groups is not None and (groups := np.asarray(groups)).shape != labels.shape:
         raise ValueError(
@@ -57,40 +63,37 @@ def tuning_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: 
         y = schema.classes[labels] if (labels >= 0).all() else labels
         pairs, n_folds = splitter.split(X, y, groups), splitter.get_n_splits(X, y, groups)
     turns, folds = rng.random(len(labels)), []
-    for train, test in ((np.arange(len(labels))[own] for own in pair) for pair in pairs):
+    for train, test in ((np.arange(len(labels))[rows] for rows in pair) for pair in pairs):
         train, test = train[weights[train] > 0], test[counted[test] >= 0]
         if len(test) and (counted[train] >= 0).any():
-            sizes = (
-                MAX_TUNING_ROWS,
-                MAX_TUNING_ROWS // min(n_folds, 20) if len(labels) > MAX_TUNING_ROWS else len(test),
-            )
-            training = _thinned(train, sizes[0], labels, weights, turns)
-            folds.append((training, _thinned(test, sizes[1], labels, weights, turns)))
+            n_tested = MAX_TUNING_ROWS // min(n_folds, 20) if len(labels) > MAX_TUNING_ROWS else len(test)
+            training = _thinned(train, MAX_TUNING_ROWS, labels, weights, turns)
+            folds.append(Fold(training, _thinned(test, n_tested, labels, weights, turns)))
     if not folds:
         raise ValueError("No fold of cv has labelled rows both to train on and to test.")
     _check_size(folds, len(schema.classes))
-    used = np.unique(np.concatenate([part.rows for fold in folds for part in fold]))
+    used = np.unique(np.concatenate([subset.rows for fold in folds for subset in fold]))
     X = source.pick(used, lambda part: schema.columns.encode(part.X))
-    placed = [[part._replace(rows=used.searchsorted(part.rows)) for part in fold] for fold in folds]
-    return TuningRows(X, labels[used], [(train, test) for train, test in placed])
+    placed = [[subset._replace(rows=used.searchsorted(subset.rows)) for subset in fold] for fold in folds]
+    return Split(X, labels[used], list(map(Fold._make, placed)))
 
 
-def _check_size(folds: list[tuple[Part, Part]], n_classes: int) -> None:
-    if (n_tested := sum(len(test.rows) for _, test in folds)) * n_classes > MAX_CHANCES:
+def _check_size(folds: list[Fold], n_classes: int) -> None:
+    if (n_tested := sum(len(test.rows) for _, test in folds)) * n_classes > MAX_PROBABILITIES:
         raise ValueError(
             f"There are {n_classes:,} classes and {n_tested:,} held-out rows. Tuning takes "
-            f"at most {MAX_CHANCES:,} pairs. Use MixtureClassifier with a given n_kernels."
+            f"at most {MAX_PROBABILITIES:,} pairs. Use MixtureClassifier with a given n_kernels."
         )
 
 
-def sample_rows(survey: Survey, seed: int) -> TuningRows:
+def split_sample(survey: Survey, seed: int) -> Split:
     """As many folds of the survey's sample as it takes to hold enough rows out."""
     folds = _folds_of_sample(survey, None, np.random.default_rng(seed))
-    wanted = min(-(-ENOUGH_HELD_OUT // len(folds[0][1].rows)), max(MAX_FOLD_CELLS // survey.X.size, 1))
-    return TuningRows(survey.X, survey.labels, folds[:wanted])
+    wanted = min(-(-ENOUGH_HELD_OUT // len(folds[0].test.rows)), max(MAX_FOLD_CELLS // survey.X.size, 1))
+    return Split(survey.X, survey.labels, folds[:wanted])
 
 
-def _folds_of_sample(survey: Survey, cv: Any, rng: np.random.Generator) -> list[tuple[Part, Part]]:
+def _folds_of_sample(survey: Survey, cv: Any, rng: np.random.Generator) -> list[Fold]:
     """Copies of a row stay together, but rows that repeat by chance fall in any fold."""
     labels, counts = survey.labels, survey.counts.astype(int)
     pairs = list(_dealt(cv, labels, None, rng))
@@ -101,11 +104,11 @@ def _folds_of_sample(survey: Survey, cv: Any, rng: np.random.Generator) -> list[
     dealt = rng.multinomial(counts[repeated], np.full(len(pairs), 1 / len(pairs)))
     tested[repeated] = dealt / counts[repeated, None]
 
-    def part(shares: Array) -> Part:
+    def subset(shares: Array) -> Subset:
         rows = np.flatnonzero(shares)
-        return Part(rows, survey.weights[rows] * shares[rows])
+        return Subset(rows, survey.weights[rows] * shares[rows])
 
-    return [(part(1 - shares), part(shares)) for shares in tested.T if shares.any()]
+    return [Fold(subset(1 - shares), subset(shares)) for shares in tested.T if shares.any()]
 
 
 def _labels_and_weights(source: Source, schema: Schema) -> tuple[Array, Array]:
@@ -137,11 +140,11 @@ def _dealt(
         yield np.flatnonzero(~is_tested), np.flatnonzero(is_tested)
 
 
-def _thinned(rows: Array, size: int, labels: Array, weights: Array, turns: Array) -> Part:
+def _thinned(rows: Array, size: int, labels: Array, weights: Array, turns: Array) -> Subset:
     """About `size` of the rows, and some of every class. Folds share `turns`, so they overlap."""
     if len(rows) <= size:
-        return Part(rows, weights[rows])
+        return Subset(rows, weights[rows])
     classes = labels[rows] + 1
-    chances = np.maximum(size / len(rows), CLASS_ROWS / np.bincount(classes).clip(CLASS_ROWS))[classes]
-    kept = turns[rows] < chances
-    return Part(rows[kept], (weights[rows] / chances * (size / len(rows)))[kept])
+    rates = np.maximum(size / len(rows), CLASS_ROWS / np.bincount(classes).clip(CLASS_ROWS))[classes]
+    kept = turns[rows] < rates
+    return Subset(rows[kept], (weights[rows] / rates * (size / len(rows)))[kept])

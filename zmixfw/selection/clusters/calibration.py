@@ -15,6 +15,7 @@ from zmixfw.inspection.typicality import Reference, typical_part
 from zmixfw.survey import Survey
 
 FOLDS = 5
+DRAWS = 4096
 LEVELS = np.array([0.05, 0.1, 0.25, 0.5, 0.75, 0.9])  # rarer rows may be the very outliers that are sought
 PSEUDO_ROWS = 50  # from the model itself
 
@@ -25,7 +26,7 @@ def typicality_knots(fitted: Fitted, survey: Survey) -> Array | None:
     if others or len(survey.X) < PSEUDO_ROWS or survey.counts.max() > 0.1 * survey.counts.sum():
         return None
     try:
-        reference = Reference.of(model)
+        reference = Reference.of(model, DRAWS)
     except NotImplementedError:
         return None
     problem = continuation(fitted, member, survey)

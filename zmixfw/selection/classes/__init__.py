@@ -1,0 +1,1 @@
+"""The search for a classifier: its family, its scheme, its size and how long it trains."""

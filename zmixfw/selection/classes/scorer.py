@@ -1,0 +1,162 @@
+"""Train one candidate classifier on each fold, and score it by its log loss on the held-out rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from zmixfw.arrays import Array
+from zmixfw.compute.rows import MemoryRows, cut
+from zmixfw.compute.threads import hold_blas
+from zmixfw.data.schema import Schema
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.fitting.tempering import log_likelihoods, smoothed, tempered
+from zmixfw.selection.classes.calibration import best_temperature
+from zmixfw.selection.classes.candidates import Candidate
+from zmixfw.selection.classes.folds import Split, Subset
+from zmixfw.survey import Survey
+from zmixfw.survey.sketch import sketch
+
+FEW_ERRORS = 2.5
+CROWDED = 6  # kernels a class
+
+
+class Job(NamedTuple):
+    """A candidate, with `sizes` (K,) kernels for the classes.
+
+    For each fold, it either has a start, which may be None, or a fit that lacks only the last stage.
+    """
+
+    candidate: Candidate
+    sizes: Array
+    starts: Sequence[Array | None] = ()
+    fits: Sequence[Fitted] = ()
+
+
+class Trial(NamedTuple):
+    """A job's fit to each fold, and how those did on the held-out rows, at their best temperature."""
+
+    candidate: Candidate
+    sizes: Array
+    fits: list[Fitted]
+    temperature: float
+    probabilities: Array
+    row_losses: Array
+    loss: float
+
+    @property
+    def n_kernels(self) -> int:
+        return self.fits[0].n_kernels
+
+    @property
+    def n_parameters(self) -> int:
+        return self.fits[0].n_parameters
+
+    @property
+    def has_high_variance(self) -> bool:
+        """Whether it has so many kernels that where they lie is a matter of its start."""
+        return self.candidate.is_quick and self.n_kernels >= CROWDED * len(self.sizes)
+
+
+@attrs.frozen(eq=False)
+class Scorer:
+    """Holds each fold's training survey and held-out rows. The other fields are for all the folds.
+
+    Attributes:
+        sample: The survey's sample of all the rows, of which `n_rows` are labelled.
+        labels, weights: (n,), of the held-out rows, fold after fold. The weights sum to 1.
+        shares: (K,), the classes' shares of all the rows.
+        n_held_out: How many independent rows those are.
+    """
+
+    schema: Schema
+    sample: Survey
+    n_rows: float
+    surveys: list[Survey]
+    held_out: list[Array]
+    labels: Array
+    weights: Array
+    shares: Array
+    n_held_out: float
+
+    @classmethod
+    def of(cls, schema: Schema, whole: Survey, split: Split) -> "Scorer":
+        def survey(subset: Subset) -> Survey:
+            rows = MemoryRows(cut(split.X[subset.rows], split.labels[subset.rows], subset.weights))
+            found = sketch(rows, len(schema.classes)).looked_over(rows)
+            # A sparse column may have no value in this fold, though it has in the data.
+            low, high = np.where(np.isnan(found.low), whole.low, [found.low, found.high])
+            return schema.survey(rows, attrs.evolve(found, low=low, high=high))
+
+        weights = np.concatenate([fold.test.weights for fold in split.folds])
+        return cls(
+            schema=schema,
+            sample=whole.sample(),
+            n_rows=float(whole.totals[:-1].sum()),
+            surveys=[survey(fold.train) for fold in split.folds],
+            held_out=[split.X[fold.test.rows] for fold in split.folds],
+            labels=np.concatenate([split.labels[fold.test.rows] for fold in split.folds]),
+            weights=weights / weights.sum(),
+            shares=whole.totals[:-1] / whole.totals[:-1].sum(),
+            n_held_out=max(weights.sum() / whole.copies, len(weights)),
+        )
+
+    def __call__(self, job: Job) -> Trial:
+        candidate, fits, logs = job.candidate, [], []
+        with hold_blas():
+            for fold, survey in enumerate(self.surveys):
+                if job.fits:
+                    fitted = candidate.stages[-1].after(job.fits[fold], candidate.options, survey)
+                else:
+                    fitted = candidate.train(self.schema, survey, job.starts[fold])
+                posterior = fitted.predictor.class_posterior(self.held_out[fold])
+                logs.append(log_likelihoods(posterior, fitted.model.class_prior))
+                fits.append(fitted)
+        temperature, probabilities = self.calibrated(np.vstack(logs))
+        row_losses = self.row_losses(probabilities)
+        loss = round(float(self.weights @ row_losses), 9)  # the order of the rows must not break a tie
+        return Trial(candidate, job.sizes, fits, temperature, probabilities, row_losses, loss)
+
+    def calibrated(self, logs: Array) -> tuple[float, Array]:
+        """The temperature with the least log loss for log p(x | k), (n, K), and the probabilities there.
+
+        With hardly any errors to learn from, it is at least 1.
+        """
+
+        def loss(temperature: float) -> float:
+            return float(self.weights @ self.row_losses(tempered(logs, temperature, self.shares)))
+
+        temperature = best_temperature(loss)
+        if self.error(tempered(logs, 1, self.shares)) * self.n_held_out < FEW_ERRORS:
+            temperature = max(temperature, 1.0)
+        return temperature, tempered(logs, temperature, self.shares)
+
+    def row_losses(self, probabilities: Array) -> Array:
+        """(n,), the log loss of each held-out row, smoothed as predictions are."""
+        of_truth = probabilities[np.arange(len(self.labels)), self.labels]
+        return np.asarray(-np.log(smoothed(of_truth, self.shares[self.labels], self.n_rows)))
+
+    def error(self, probabilities: Array) -> float:
+        return float(self.weights @ (probabilities.argmax(axis=1) != self.labels))
+
+    def brier(self, probabilities: Array) -> float:
+        errors = probabilities - (self.labels[:, None] == np.arange(len(self.shares)))
+        return float(self.weights @ (errors**2).sum(axis=1))
+
+    def noise(self, first: Trial, second: Trial) -> float:
+        """The standard error of the difference between their losses."""
+        differences = first.row_losses - second.row_losses
+        variance = self.weights @ (differences - self.weights @ differences) ** 2
+        return float(np.sqrt(variance / self.n_held_out))
+
+    def table(self, trials: list[Trial]) -> dict[str, list[object]]:
+        return {
+            "candidate": [str(trial.candidate) for trial in trials],
+            "scale": [trial.candidate.scale for trial in trials],
+            "n_kernels": [trial.n_kernels for trial in trials],
+            "temperature": [trial.temperature for trial in trials],
+            "log_loss": [trial.loss for trial in trials],
+            "brier": [self.brier(trial.probabilities) for trial in trials],
+            "error": [self.error(trial.probabilities) for trial in trials],
+        }

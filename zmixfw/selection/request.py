@@ -1,0 +1,61 @@
+"""From an estimator's options to one fitted model: by a search, or by training what was asked for."""
+
+from typing import Protocol
+
+import attrs
+
+from zmixfw.data.schema import Schema
+from zmixfw.encoding import EncodedModel
+from zmixfw.fitting.fitted import Fitted
+from zmixfw.fitting.training import Options, train
+from zmixfw.kernels import AnyGaussian, Categorical, Contaminated, FullGaussian, Kernel
+from zmixfw.model import MixtureModel
+from zmixfw.selection import hypotheses
+from zmixfw.selection.clusters.layouts import Layout
+from zmixfw.survey import Survey
+
+
+class SearchSpace(Protocol):
+    """The models that an estimator chooses among, if it is given no number of kernels."""
+
+    def choose(self, options: Options, schema: Schema, survey: Survey) -> Fitted: ...
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Request(Options):
+    """Options that may be open: `n_kernels` may be None, and `kernel` may be `AnyGaussian`.
+
+    With neither a size nor a `space` to choose from, the model has as few kernels as its family takes.
+    """
+
+    space: SearchSpace | None = None
+
+
+def select(request: Request, schema: Schema, survey: Survey) -> Fitted:
+    """Search if the size is open. Otherwise train, and let the rows decide on wild cells and point masses."""
+    if request.n_kernels is None and request.space is not None:
+        return request.space.choose(request, schema, survey)
+    family = usual_family(request, survey)
+    options = request.replace(kernel=family, n_kernels=request.n_kernels or family.tags.fewest_kernels)
+    fitted = train(options, schema, survey)
+    if isinstance(family, Contaminated):  # the user asked for wild cells
+        return fitted
+    fitted = hypotheses.without_needless_wild_cells(fitted, survey)
+    is_single_fit = options.n_init == 1 or not isinstance(options.init, str) or fitted.n_kernels == 1
+    if is_single_fit:
+        return fitted
+    if len(schema.classes) == 1:
+        return hypotheses.with_or_without_wild_cells(fitted, options, survey)
+    return hypotheses.with_point_masses_or_intervals(fitted, options, survey)
+
+
+def usual_family(options: Options, survey: Survey) -> Kernel:
+    """The family for a given size: the named one, or else full Gaussians beside what other columns need."""
+    kernel, init = options.kernel, options.init
+    if not isinstance(kernel, AnyGaussian):
+        return kernel
+    is_clustering = len(survey.totals) == 2
+    starts_from_plain_model = isinstance(init, MixtureModel) and not isinstance(init, EncodedModel)
+    if is_clustering and options.preprocess and not starts_from_plain_model:
+        return Layout.for_given_count(survey, kernel).usual_kernel()
+    return kernel.applied_to(Categorical() if survey.n_levels.all() else FullGaussian())
