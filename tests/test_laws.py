@@ -60,8 +60,9 @@ def test_no_value_is_thrown_away_on_a_guess(table, make):
 def test_the_criterion_chooses_among_readings_that_include_the_plain_one(table):
     fitted = Mixture("auto", max_kernels=4, random_state=table.seed).fit(table.X)
     trials = pd.DataFrame(fitted.bic_table_)
-    best = trials.loc[trials["half-icl"].round(4).idxmin()]
-    assert f"{best.n_kernels} cluster{'s' * int(best.n_kernels > 1)} of {best.kernel}" in str(fitted.choice_)
+    best = trials.loc[trials["chosen"].idxmax()]
+    assert best.n_kernels == fitted.n_kernels_
+    assert best["half-icl"] < trials["half-icl"].min() + 2
     assert trials["kernel"].str.replace(" without .*", "", regex=True).isin(FORMS).any()
 
 

@@ -5,6 +5,8 @@ at a column's end, it is not. So each kernel's margin is taken as a rounded Gaus
 rounding follows from Sheppard's correction. Scores and draws both come from that.
 """
 
+from collections.abc import Callable
+
 import attrs
 import numpy as np
 from scipy.special import log_ndtr
@@ -18,11 +20,16 @@ REACH = 4  # deviations, beyond which a margin may be far from Gaussian, and hol
 
 @attrs.frozen(eq=False)
 class Margins:
-    """Each kernel's means and deviations (M, any) in Z."""
+    """Each kernel's means and deviations (M, any) in Z.
+
+    `log_density` gives the kernels' log-densities (n, M) for rows with gaps, if their tails are heavy. The
+    margins' true densities then take the place of the Gaussians'.
+    """
 
     encoding: Encoding
     means: Array
     deviations: Array
+    log_density: Callable[[Array], Array] | None = None
 
     def _unrounded_deviations(self, column: int) -> Array:
         finding, variances = self.encoding.discrete[column], self.deviations[:, column] ** 2
@@ -52,6 +59,10 @@ class Margins:
         centres, widths = finding.mapped(values), finding.mapped_widths(values)
         near = means.clip(centres - REACH * deviations, centres + REACH * deviations)
         log_densities = -(((centres - near) / deviations) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * deviations)
+        if self.log_density is not None:
+            alone = np.where(np.arange(self.means.shape[1]) == column, centres[:, None], np.nan)
+            nearness = (REACH - abs(centres - means) / deviations).clip(0, 1)
+            log_densities += np.nan_to_num(nearness * (self.log_density(alone).T - log_densities))
         corrections = _log_mass((_edges(finding, values, ends) - near) / unrounded) - log_densities
         # An interval that holds a point mass has no other rows, so the rest share its probability.
         spikes = np.array([value for value in finding.spikes if ends[0] < value < ends[1]])

@@ -27,7 +27,7 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         kernel: A family, as a name or a `Kernel`, or a list to choose from. Default: chosen among mclust's 14
             forms if the count is chosen, and otherwise "full".
         constraint: A scheme for the weights, such as "equal-weights" or "pruning". Default: "shared".
-        n_init: The number of starts. The best after a short run goes on. Default: 4.
+        n_init: The number of starts. The best after a short run goes on. Default: 5.
 
     The other options, and the attributes `model_`, `history_`, `n_iter_`, `converged_` and `n_kernels_`, are
     those of `MixtureClassifier`.
@@ -56,7 +56,7 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         constraint: Any = "shared",
         trainer: Any = None,
         init: Any = "auto",
-        n_init: int = 4,
+        n_init: int = 5,
         frozen: Any = (),
         max_iter: int = 1000,
         tol: float | None = None,

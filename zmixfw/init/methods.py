@@ -35,7 +35,7 @@ class Starter:
     survey: Survey
     r: Array
     rng: np.random.Generator
-    trees: dict[float, Tree] = attrs.field(factory=dict)
+    trees: dict[str, Tree] = attrs.field(factory=dict)
 
     @classmethod
     def of(cls, problem: Problem) -> "Starter":
@@ -95,33 +95,45 @@ class Starter:
         softmax(resp := np.ascontiguousarray(self._random_rows().T))
         return resp
 
+    def _cut_tree(self, view: str, project: Callable[[Array, Array], Array]) -> Array:
+        """Model-based agglomeration of the projected rows. The tree of each `view` is built once."""
+        count, weights = len(self.r), self.survey.weights
+        if view not in self.trees or count > len(self.trees[view].merges) + 1:
+            self.trees[view] = Tree.of(project(self.points, weights), weights, 2 * count)
+        return np.asarray(self.trees[view].cut(count) == np.arange(count)[:, None], dtype=float)
+
+    @property
+    def _suits_trees(self) -> bool:
+        return bool(self.r.all()) and len(self.r) <= MAX_TREE_KERNELS
+
     def tree(self, power: float) -> Array:
-        """Model-based agglomeration, on columns whose correlations are undone to the given power."""
-        survey, count = self.survey, len(self.r)
-        if not self.r.all() or count > MAX_TREE_KERNELS:
+        """A tree on columns whose correlations are undone to the given power."""
+        if not self._suits_trees:
             return self.k_means()
-        if power not in self.trees or count > len(self.trees[power].merges) + 1:
-            self.trees[power] = Tree.of(
-                whitened(self.points, survey.weights, power), survey.weights, 2 * count
-            )
-        return np.asarray(self.trees[power].cut(count) == np.arange(count)[:, None], dtype=float)
+        return self._cut_tree(f"whitened {power}", partial(whitened, power=power))
 
     def flat(self) -> Array:
         """k-means along the directions in which the rows look most like several groups."""
         return attrs.evolve(self, points=flattest(self.points, self.survey.weights)).k_means()
 
-    def peak(self) -> Array:
-        """k-means, with its smallest kernel moved to the densest spot, where a tight cluster may hide."""
-        scores = self._k_means(self.r > 0)
-        j = first_least(self._nearest(scores) @ self.survey.weights)
-        rows = np.flatnonzero(np.isfinite(scores[:, j]))
+    def flat_tree(self) -> Array:
+        """A tree along those directions."""
+        return self._cut_tree("flattest", flattest) if self._suits_trees else self.flat()
+
+    def with_peak(self, resp: Array) -> Array:
+        """The groups, with the smallest moved to the densest spot, where a tight cluster may hide."""
+        j = first_least(resp @ self.survey.weights)
+        rows = np.flatnonzero(np.append(self.r[j] > 0, True)[self.survey.labels])
         size = max(len(rows) // 100, 10)
-        if len(rows) > size:
-            candidates = self.points[self.rng.permutation(rows)[:PEAK_CANDIDATES]]
-            near = squared_distances(candidates, self.points[rows])
-            radii = np.partition(near, size, axis=1)[:, size]
-            best = first_least(radii + 1e-6)
-            scores[rows, j] = np.where(near[best] <= radii[best] * (1 + 1e-9) + 1e-14, np.inf, -1e300)
+        if len(rows) <= size or len(resp) == 1:
+            return resp
+        candidates = self.points[rows[:: -(-len(rows) // PEAK_CANDIDATES)]]
+        distances = squared_distances(candidates, self.points[rows])
+        radii = np.partition(distances, size, axis=1)[:, size]
+        densest = first_least(radii + 1e-6)
+        centres = resp @ self.points / resp.sum(axis=1, keepdims=True).clip(1)
+        scores = self._closeness(centres, self.r > 0)
+        scores[rows, j] = np.where(distances[densest] <= radii[densest] * (1 + 1e-9) + 1e-14, np.inf, -1e300)
         return self._nearest(scores)
 
 
@@ -129,16 +141,25 @@ KINDS: dict[str, Callable[[Starter], Array]] = {
     "class-kmeans": Starter.class_k_means,
     "kmeans": Starter.k_means,
     "random": Starter.random,
-    "peak": Starter.peak,
+    "peak": lambda starter: starter.with_peak(starter.k_means()),
+    "hierarchical-peak": lambda starter: starter.with_peak(starter.tree(0.5)),
     "rows": Starter.rows,
     "spread": Starter.spread,
     "hierarchical": partial(Starter.tree, power=0.5),
     "sphered": partial(Starter.tree, power=1.0),
     "flat": Starter.flat,
+    "hierarchical-flat": Starter.flat_tree,
 }
 FOR_CLASSES = ("class-kmeans", "random", "kmeans", "peak", "random", "class-kmeans", "random", "class-kmeans")
-FOR_CLUSTERS = ("class-kmeans", "sphered", "peak", "flat", "hierarchical", "random", "kmeans", "random")
-import os
-
-if "FK" in os.environ:
-    FOR_CLASSES = os.environ["FK"].split(",")
+FOR_CLUSTERS = ("class-kmeans", "sphered", "hierarchical", "peak", "flat", "random", "kmeans", "random")
+# A tree serves every count of a search, and makes its result depend less on the seed.
+FOR_SEARCHES = (
+    "kmeans",
+    "sphered",
+    "hierarchical-peak",
+    "hierarchical-flat",
+    "kmeans",
+    "random",
+    "peak",
+    "flat",
+)

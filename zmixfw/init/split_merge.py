@@ -126,7 +126,7 @@ def _best_cuts(problem: Problem, wholes: Array, origins: Arrays, points: Array) 
     """For each column of weights, what its best cut in two gains (m,), and one side of that cut (s, m)."""
     gains, halves = np.empty(wholes.shape[1]), np.empty_like(wholes)
     for some in slices(0, wholes.shape[1], KERNELS_AT_ONCE):
-        cuts = np.zeros((4, *wholes[:, some].shape))
+        cuts = np.zeros((3, *wholes[:, some].shape))
         for j, weights in enumerate(wholes.T[some]):
             if len(rows := np.flatnonzero(weights)) > 1:
                 cuts[:, rows, j] = _cuts(points[rows], weights[rows]) * weights[rows]
@@ -137,7 +137,7 @@ def _best_cuts(problem: Problem, wholes: Array, origins: Arrays, points: Array) 
 
 
 def _cuts(points: Array, weights: Array) -> Array:
-    """Four cuts (4, n) of the rows: along their main axis, in a column, by size, and at the farthest row."""
+    """Three cuts (3, n) of the rows: along their main axis, in a column, and by distance from their mean."""
     shares = weights / weights.sum()
     centred = points - shares @ points
     order = centred.argsort(axis=0)
@@ -148,8 +148,7 @@ def _cuts(points: Array, weights: Array) -> Array:
     units = np.sqrt(shares @ centred**2 + np.min(gaps, axis=0, where=gaps > 0, initial=np.inf) ** 2 / 2)
     standard = centred / units
     lengths = np.einsum("nd,nd->n", standard, standard)
-    farthest = standard[lengths.astype(np.float32).argmax()]
-    axis = farthest
+    axis = standard[lengths.astype(np.float32).argmax()]
     for _ in range(5):
         axis = (shares * (standard @ axis)) @ standard
         axis /= np.linalg.norm(axis) or 1
@@ -160,7 +159,6 @@ def _cuts(points: Array, weights: Array) -> Array:
         standard @ axis > 1e-9,
         centred[:, column] > ordered[place, column] + gaps[place, column] / 2,
         lengths > shares @ lengths + 1e-9,
-        standard @ farthest > farthest @ farthest / 2 + 1e-9,
     ]
     return np.array(sides)
 

@@ -40,7 +40,7 @@ def overview(estimator: Any, X: Any = None, y: Any = None) -> Figure:
             panels.append(panel)
     if ((one.model_.class_given_kernel > 0.01).sum(axis=1) > 1).any():
         panels.append(partial(plot_sharing, one))
-    if one is not estimator or hasattr(one, "choice_"):
+    if one is not estimator or (hasattr(one, "choice_") and one.choice_.trials):
         panels.append(partial(plot_choice, estimator))
     if not panels or not one.converged_:
         panels.append(partial(plot_history, one))

@@ -29,12 +29,14 @@ def plot_choice(estimator: Any, *, ax: Axes | None = None) -> Axes:
     """
     check_is_fitted(estimator)
     choice = getattr(estimator, "choice_", None)
-    if (trials := choice.trials if choice else getattr(estimator, "cv_results_", None)) is None:
+    if not (trials := choice.trials if choice else getattr(estimator, "cv_results_", None)):
         raise ValueError("This estimator was told its size, so it had nothing to choose from.")
     is_clustering, ax = "kernel" in trials, axes(ax)
-    measure = getattr(estimator, "criterion", "brier") if is_clustering else "brier"
-    measure = measure if measure in trials else "bic"
-    names, counts, scores = (np.asarray(trials[own]) for own in (next(iter(trials)), "n_kernels", measure))
+    # A model that was saved by an earlier release lacks the later columns.
+    measures = (getattr(estimator, "criterion", None), "log_loss", "brier", "bic")
+    measure = next(name for name in measures if name in trials)
+    names = np.asarray(trials["kernel" if is_clustering else "candidate"])
+    counts, scores = np.asarray(trials["n_kernels"]), np.asarray(trials[measure])
     ranked = list(dict.fromkeys(names[scores.argsort(kind="stable")].tolist()))
     for place, name in enumerate(ranked):
         own = np.flatnonzero(names == name)[counts[names == name].argsort()]
@@ -43,7 +45,7 @@ def plot_choice(estimator: Any, *, ax: Axes | None = None) -> Axes:
             {"color": f"C{place}", "label": words} if place < NAMED_LINES else {"color": "0.8", "zorder": 1}
         )
         ax.plot(counts[own], scores[own], marker=".", linewidth=1, **style)
-    best = scores.argmin()
+    best = np.argmax(trials["chosen"]) if "chosen" in trials else scores.argmin()
     ax.plot(counts[best], scores[best], "ko", markersize=12, fillstyle="none")
     ax.set_xscale("log")
     ticks = np.unique(counts)
@@ -55,7 +57,9 @@ def plot_choice(estimator: Any, *, ax: Axes | None = None) -> Axes:
     if span > 0 and len(scores) > 10:
         ax.set_ylim(scores[best] - 0.08 * span, scores[best] + 1.3 * span)
     ax.legend(fontsize="x-small")
-    words = measure.upper().replace("HALF", "half") if is_clustering else "held-out Brier score"
+    words = (
+        measure.upper().replace("HALF", "half") if is_clustering else f"held-out {measure.replace('_', ' ')}"
+    )
     ax.set(
         xlabel="clusters" if is_clustering else "kernels",
         ylabel=f"{words} (lower is better)",

@@ -22,13 +22,13 @@ def best_imputer(candidates: Sequence[Request], schema: Schema, survey: Survey) 
     split = split_sample(survey, candidates[0].seed)
     n_folds = -(-FOLD_CELLS // survey.X.size)
     folds = Scorer.of(schema, survey, split._replace(folds=split.folds[:n_folds]))
-    return int(np.argmin(list(map(partial(_error, folds, candidates[0].seed), candidates))))
+    return int(np.argmin(list(map(partial(_error, folds, survey, candidates[0].seed), candidates))))
 
 
-def _error(folds: Scorer, seed: int, candidate: Request) -> float:
+def _error(folds: Scorer, whole: Survey, seed: int, candidate: Request) -> float:
     """The sum of the squared errors in hidden numeric cells, each over its column's variance."""
-    variances = folds.sample.centred()[1]
-    is_scored = (folds.sample.n_levels == 0) & (variances > 0)
+    variances = whole.centred()[1]
+    is_scored = (whole.n_levels == 0) & (variances > 0)
     error = 0.0
     for survey, held_out in zip(folds.surveys, folds.held_out, strict=True):
         rows = np.tile(held_out, (-(-FOLD_CELLS // held_out.size), 1))

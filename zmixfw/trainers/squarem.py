@@ -41,29 +41,22 @@ class Squarem(Trainer):
         memory, leaps = _by_secants(problem, path, state.memory) if problem.tol and gain < CRAWL else ({}, [])
         # The longest leap allowed adapts to about 1/(1 − ρ), where ρ is the rate of plain EM.
         limit = state.slowness if state.slowness > 1 else GROWTH
-        for leap in leaps:
-            if settled := self._settled(problem, leap, first):
-                return attrs.evolve(settled, slowness=max(limit, CRAWL_SLOWNESS), memory=memory)
         length, squared = _extrapolate(problem, path, limit)
-        if settled := self._settled(problem, squared, first):
-            return attrs.evolve(
-                settled, slowness=limit * GROWTH if length > 0.9 * limit else limit, memory=memory
-            )
+        attempts = [(leap, max(limit, CRAWL_SLOWNESS)) for leap in leaps]
+        attempts.append((squared, limit * GROWTH if length > 0.9 * limit else limit))
+        for leap, slowness in attempts:
+            if leap is None:
+                continue
+            with np.errstate(all="ignore"):
+                landed = problem.expect(leap)
+            if not -HOPELESS < (landed.objective - first.objective) / problem.survey.totals.sum() < np.inf:
+                continue
+            # The leap may break a scheme's rules, which the M-step restores. So judge after that step.
+            settled = problem.expect(problem.maximise(landed))
+            if settled.objective >= first.objective - 1e-14 * abs(first.objective):
+                return attrs.evolve(settled, slowness=slowness, memory=memory)
         limit = max(length / GROWTH, 2.0) if length > 1 else limit
         return attrs.evolve(problem.expect(path[2]), slowness=limit, memory=memory)
-
-    def _settled(self, problem: Problem, leap: Point | None, first: State) -> State | None:
-        """Where one step from the leap ends, unless that is below the first plain step."""
-        with np.errstate(all="ignore"):
-            landed = None if leap is None else problem.expect(leap)
-        if (
-            not landed
-            or not -HOPELESS < (landed.objective - first.objective) / problem.survey.totals.sum() < np.inf
-        ):
-            return None
-        # The leap may break a scheme's own rules, which the M-step restores. So judge after that step.
-        settled = problem.expect(problem.maximise(landed))
-        return settled if settled.objective >= first.objective - 1e-14 * abs(first.objective) else None
 
 
 def _by_secants(

@@ -1,6 +1,5 @@
 """The default classifier: one mixture, with whatever the user left open chosen by held-out rows."""
 
-import os
 from typing import NamedTuple
 
 import attrs
@@ -76,7 +75,7 @@ class ClassifierSpace(NamedTuple):
             description=_describe(winner.candidate, fitted, n_starts),
             kernel=best.candidate.options.kernel,
             constraint=FixedZ(z=fitted.model.z) if n_starts > 1 else best.candidate.options.constraint,
-            trials=scorer.table(trials),
+            trials={**scorer.table(trials), "chosen": [trial is best for trial in trials]},
             temperature=best.temperature,
             error=scorer.error(best.probabilities),
         )
@@ -115,12 +114,7 @@ def simplest_of_the_best(trials: list[Trial], scorer: Scorer) -> Trial:
     """
     best = min(trials, key=lambda trial: trial.loss)
     one_row = 1 / scorer.n_held_out
-    close = [
-        trial
-        for trial in trials
-        if trial.loss - best.loss
-        <= max(scorer.noise(trial, best), one_row)
-    ]
+    close = [trial for trial in trials if trial.loss - best.loss <= max(scorer.noise(trial, best), one_row)]
     return min(close, key=lambda trial: (trial.n_parameters, trial.candidate.scale == "ranks", trial.loss))
 
 

@@ -98,8 +98,7 @@ class Proposer:
         return np.asarray((shares * len(shares) * per_class + 1e-9).round().clip(1), dtype=int)
 
     def _has_room(self, smaller: Trial, sizes: Array) -> bool:
-        n_distinct = np.count_nonzero(self.scorer.sample.labels >= 0)
-        most = min(n_distinct / MIN_KERNEL_ROWS, MAX_KERNELS)
+        most = min(self.scorer.n_distinct / MIN_KERNEL_ROWS, MAX_KERNELS)
         n_parameters = smaller.n_parameters / smaller.n_kernels * sizes.sum()
         return bool(sizes.sum() <= most and n_parameters <= MAX_PARAMETERS)
 

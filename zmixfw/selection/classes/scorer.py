@@ -64,14 +64,14 @@ class Scorer:
     """Holds each fold's training survey and held-out rows. The other fields are for all the folds.
 
     Attributes:
-        sample: The survey's sample of all the rows, of which `n_rows` are labelled.
+        n_rows, n_distinct: The weight of all the labelled rows, and how many different ones are sampled.
         labels, weights: (n,), of the held-out rows, fold after fold. The weights sum to 1.
         shares: (K,), the classes' shares of all the rows.
         n_held_out: How many independent rows those are.
     """
 
     schema: Schema
-    sample: Survey
+    n_distinct: int
     n_rows: float
     surveys: list[Survey]
     held_out: list[Array]
@@ -92,7 +92,7 @@ class Scorer:
         weights = np.concatenate([fold.test.weights for fold in split.folds])
         return cls(
             schema=schema,
-            sample=whole.sample(),
+            n_distinct=int(np.count_nonzero(whole.labels >= 0)),
             n_rows=float(whole.totals[:-1].sum()),
             surveys=[survey(fold.train) for fold in split.folds],
             held_out=[split.X[fold.test.rows] for fold in split.folds],

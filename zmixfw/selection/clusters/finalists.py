@@ -27,11 +27,15 @@ class Finalists:
 
     def rounds(self) -> Rounds[Candidate, Trial, list[Trial]]:
         """The whole search. It returns the finished fits, with the best first."""
+        plain = self.proposer.families
         yield from self.proposer.rounds()
         for place, trial in enumerate(self.proposer.ranked()):
             if place >= N_FINALISTS and self._best.is_sound:
                 break
             yield from self._finish([(trial.family, trial.n_kernels)])
+        # The table shows what a change of layout gained.
+        plain_trials = [trial for trial in self.proposer.ranked() if trial.family in plain]
+        yield from self._finish([(trial.family, trial.n_kernels) for trial in plain_trials[:1]])
         while self.trials and (wanted := self._beside_the_best()):
             yield from self._finish(wanted)
         return sorted(self.trials.values(), key=lambda trial: trial.rank)
@@ -54,5 +58,7 @@ class Finalists:
 
     def _finish(self, pairs: Iterable[tuple[Family, int]]) -> Stage:
         for family, count in pairs:
+            if (family, count) in self.trials:
+                continue
             start = yield from self.proposer.best_start(family, count)
             (self.trials[family, count],) = yield [Candidate(family, start, steps=None)]

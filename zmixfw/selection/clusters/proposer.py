@@ -12,7 +12,7 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.engine import Point
-from zmixfw.init.methods import FOR_CLUSTERS, Starter
+from zmixfw.init.methods import FOR_SEARCHES, Starter
 from zmixfw.init.split_merge import moves, removals, splits
 from zmixfw.init.starts import MOVES_TRIED, starting_resp
 from zmixfw.selection.clusters.criteria import NOISE
@@ -162,12 +162,19 @@ class Proposer:
         while (count := self.best.n_kernels) not in visited:
             visited.add(count)
             yield from self._offer_best(count)
+            yield from self._restart_runner_up(count)
             yield from self._move_kernels(count)
             yield from self._split_and_remove(self.ranked(count)[0])
             place = self.counts.index(count)
             for neighbour in self.counts[max(place - 1, 0) : place + 2]:
                 if self.best.n_kernels == count and neighbour not in self.started:
                     yield from self._start_afresh(neighbour)
+
+    def _restart_runner_up(self, count: int) -> Stage:
+        """It has only had the winner's clusters, which may not be those that suit it."""
+        for trial in self.ranked(count)[1:2] if count > 1 else ():
+            start = self._starts(trial.family, count, 1)[0]
+            yield from self._try([Candidate(trial.family, start, LEADER_STEPS)])
 
     def _split_and_remove(self, trial: Trial) -> Stage:
         """Try its family with one kernel cut in two, and with one kernel fewer."""
@@ -227,7 +234,7 @@ class Proposer:
     def _starts(self, family: Family, count: int, n_starts: int) -> list[Array]:
         """Different responsibilities (count, s), from so many starts."""
         init, problem = self.scorer.options.init, self.scorer.problem(family, count)
-        methods = FOR_CLUSTERS if init == "auto" else [str(init)]
+        methods = FOR_SEARCHES if init == "auto" else [str(init)]
         starter = self._starter(family)
         starts = (starting_resp(problem, starter, methods[i % len(methods)]) for i in range(n_starts))
         return list({frozenset(map(bytes, start)): start for start in starts}.values())
@@ -250,5 +257,9 @@ class Proposer:
     def _keep(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
             key = trial.family, trial.n_kernels
-            if key not in self.trials or trial.rank < self.trials[key].rank:
-                self.trials[key] = trial
+            self.trials[key] = max(self.trials.get(key, trial), trial, key=_fit)
+
+
+def _fit(trial: Trial) -> tuple[bool, float]:
+    """Between fits of one model, the likelihood decides, and not the criterion."""
+    return trial.is_sound, round(trial.figures.log_likelihood, 4)

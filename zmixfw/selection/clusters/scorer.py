@@ -125,7 +125,9 @@ class Scorer:
             family, self.schema.columns, self.survey, options.preprocess, options.hypotheses
         )
         kernel = setup.bind(kernel, encoded, kernel.tags.fewest_kernels)
-        sample = encoded.sample()
+        if "sample" not in encoded.memo:  # families with one encoding share the copy
+            encoded.memo["sample"] = encoded.sample()
+        sample = encoded.memo["sample"]
         problem = Problem(
             rows=sample.rows,
             survey=sample,
@@ -205,7 +207,8 @@ def _point_at(problem: Problem, resp: Array) -> Point:
 def _is_sound(problem: Problem, point: Point, posterior: Array) -> bool:
     """Whether each cluster is some row's likeliest, and has not collapsed. A background may be empty."""
     n_kernels = len(posterior)
-    is_empty = np.bincount(posterior.argmax(axis=0), minlength=n_kernels) == 0
+    members = np.bincount(posterior.argmax(axis=0), problem.survey.weights, n_kernels)
+    is_empty = members < NEGLIGIBLE_POSTERIOR
     has_collapsed = problem.kernel.collapsed(point.params, posterior @ problem.survey.counts)
     is_cluster = problem.kernel.roles(n_kernels) >= 0
     return n_kernels == 1 or not (is_cluster & (is_empty | has_collapsed)).any()
