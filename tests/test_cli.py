@@ -68,7 +68,7 @@ def test_the_report_names_a_point_mass(cli):
     assert "point mass at -9999" in cli("show m").out
 
 
-def test_tuning(cli, tmp_path):
+def test_tuned_classifier(cli, tmp_path):
     cli("fit pets.csv --label kind --tune --out m")
     assert "weight" in cli("show m --plot m.svg").out
     assert len(json.loads(cli("predict m pets.csv --json").out)["predictions"]) == 150

@@ -61,7 +61,7 @@ def slices(start: int, stop: int, size: int) -> list[slice]:
 
 def distinct(values: Array) -> Array:
     """Each different entry along the first axis, once. `np.unique` takes seconds where entries are large."""
-    return values[list({own.tobytes(): place for place, own in enumerate(values + 0.0)}.values())]
+    return values[list({entry.tobytes(): place for place, entry in enumerate(values + 0.0)}.values())]
 
 
 def ranges_of(X: Array) -> Array:

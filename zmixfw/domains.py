@@ -256,7 +256,10 @@ class Chart:
         widths = [piece.shape[1] for piece in pieces]
         self._ends = np.cumsum(widths)
         self.origin = np.hstack(pieces)
-        ties = (own.ties(params[name], n) for (name, own), n in zip(domains.items(), widths[1:], strict=True))
+        ties = (
+            domain.ties(params[name], n)
+            for (name, domain), n in zip(domains.items(), widths[1:], strict=True)
+        )
         self.tied = np.concatenate([np.empty(0, dtype=bool), *ties])
 
     def _pieces(self, params: Arrays) -> list[Array]:

@@ -185,7 +185,10 @@ class MixtureModel:
         def posterior(block: Array) -> Array:
             densities = self._evaluator(self._encoded(block), slice(None))[0]
             joint = np.array(
-                [softmax(densities[own] + log_weights[own, k, None]) for k, own in enumerate(members)]
+                [
+                    softmax(densities[kernels] + log_weights[kernels, k, None])
+                    for k, kernels in enumerate(members)
+                ]
             )
             joint = np.where(np.isfinite(joint), joint, -np.inf) + log_prior
             joint[:, np.isinf(joint.max(axis=0))] = log_prior

@@ -23,7 +23,7 @@ def aligned(rows: Sequence[Sequence[object]]) -> str:
         cells = [printable(cell) for cell in column]
         is_text = any(cell and not cell.lstrip("-")[:1].isdigit() for cell in cells[1:])
         width = max(widths := [_width(cell) for cell in cells])
-        pads = (" " * (width - own) for own in widths)
+        pads = (" " * (width - used) for used in widths)
         columns.append([cell + pad if is_text else pad + cell for cell, pad in zip(cells, pads, strict=True)])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 

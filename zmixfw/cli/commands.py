@@ -92,15 +92,17 @@ def predict(
     features = for_prediction(table, estimator.columns_, memory)
     kept = {name: table.texts(name) for name in (table.find(column, "--keep") for column in keep)}
     used, predictions = output.report(features), estimator.predict(features.X).tolist()
-    chances = estimator.predict_proba(features.X) if proba else np.empty((len(predictions), 0))
-    outcomes = np.asarray(getattr(estimator, "classes_", range(chances.shape[1]))).tolist() if proba else []
+    probabilities = estimator.predict_proba(features.X) if proba else np.empty((len(predictions), 0))
+    outcomes = (
+        np.asarray(getattr(estimator, "classes_", range(probabilities.shape[1]))).tolist() if proba else []
+    )
     scores = (
         {"typicality": np.where(features.has_new_level, 0, estimator.typicality(features.X))}
         if typical
         else {}
     )
     if as_json:
-        extra = {"classes": outcomes, "probabilities": chances} if proba else {}
+        extra = {"classes": outcomes, "probabilities": probabilities} if proba else {}
         text = output.as_json({**used, "kept": kept, "predictions": predictions, **extra, **scores}) + "\n"
     else:
         header = [
@@ -112,7 +114,7 @@ def predict(
         columns = [
             *kept.values(),
             predictions,
-            *(map("{:.8g}".format, column) for column in (*chances.T, *scores.values())),
+            *(map("{:.8g}".format, column) for column in (*probabilities.T, *scores.values())),
         ]
         text = output.as_csv(
             header, zip(*columns, strict=True), for_terminal=out is None and sys.stdout.isatty()
@@ -174,7 +176,7 @@ def evaluate(
     )
     if rivals:
         output.say("")
-        output.print_table(["scheme", "error"], ([name, _error(own)] for name, own in rivals.items()))
+        output.print_table(["scheme", "error"], ([name, _error(rival)] for name, rival in rivals.items()))
 
 
 def _error(result: dict[str, Any]) -> str:
@@ -226,7 +228,8 @@ def show(model: Path, path: Path | None, plot: Path | None, as_json: bool) -> No
     summary = estimator.summary(X)
     if as_json:
         profile = {
-            name: [None if own != own else own for own in values] for name, values in summary.profile.items()
+            name: [None if value != value else value for value in values]
+            for name, values in summary.profile.items()
         }
         print(output.as_json({**_description(estimator), "profile": profile}))
     else:
@@ -254,8 +257,8 @@ def verify(kind: str, name: str, examples: int, as_json: bool) -> bool:
         outcomes.append(outcome := check.run())
         for line in str(outcome).splitlines():
             (output.note if as_json else output.say)(line)
-    failures = {own.name: own.reason if own.status == "failed" else None for own in outcomes}
+    failures = {outcome.name: outcome.reason if outcome.status == "failed" else None for outcome in outcomes}
     if as_json:
-        listed = [own._asdict() for own in outcomes]
+        listed = [outcome._asdict() for outcome in outcomes]
         print(output.as_json({"passed": not any(failures.values()), "failures": failures, "checks": listed}))
     return not any(failures.values())

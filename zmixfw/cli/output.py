@@ -65,7 +65,7 @@ def report(features: Features) -> dict[str, Any]:
     n_missing = int(np.sum(np.asarray(pd.isna(features.X))))
     note(f"Using {len(features.X)} rows, with {n_missing} missing cells.")
     for role in dict.fromkeys([LABEL, NUMERIC, CATEGORICAL, *features.roles.values()]):
-        if names := [name for name, own in features.roles.items() if own == role]:
+        if names := [name for name, found in features.roles.items() if found == role]:
             heading = role.capitalize() if role in (LABEL, NUMERIC, CATEGORICAL) else f"Left out ({role})"
             shown = names[:NAMES_SHOWN] if role == NUMERIC else names
             more = f" and {len(names) - len(shown)} more" if len(shown) < len(names) else ""

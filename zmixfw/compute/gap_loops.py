@@ -62,7 +62,13 @@ def _invert(blocks: Array, work: Array, log_volumes: Array) -> None:
     "(f8[:, :, ::1], f8[:, :, ::1], intp[::1], intp[:, ::1], f8[:, :, ::1], f8[:, :, ::1], f8[:, :, ::1])"
 )
 def condition(
-    precisions: Array, blurs: Array, rows: Array, gaps: Array, pulls: Array, deviations: Array, out: Array
+    precisions: Array,
+    rounding_curvatures: Array,
+    rows: Array,
+    gaps: Array,
+    pulls: Array,
+    deviations: Array,
+    out: Array,
 ) -> None:
     """Fill the gaps in `deviations` (m, d, n), and `out` (2, m, n) with log |P[m, m]| and tr(C B[m, m])."""
     k, n_pairs = gaps.shape[1], len(rows) * len(precisions)
@@ -76,18 +82,18 @@ def condition(
             kernel, place = (kernel, place + 1) if place + 1 < len(rows) else (kernel + 1, 0)
         _gather(precisions, gaps, places, kernels, LANES, blocks)
         _invert(blocks, work, sums[0])
-        spared, guesses = sums[1], sums[2]
-        if len(blurs):
-            _gather(blurs, gaps, places, kernels, count, others)
-            spared[:] = 0
+        unobserved_penalty, guesses = sums[1], sums[2]
+        if len(rounding_curvatures):
+            _gather(rounding_curvatures, gaps, places, kernels, count, others)
+            unobserved_penalty[:] = 0
             for a in range(k):
                 for b in range(a + 1):
                     left, right, times = blocks[a, b], others[a, b], 1.0 if a == b else 2.0
                     for i in range(LANES):
-                        spared[i] += times * left[i] * right[i]
+                        unobserved_penalty[i] += times * left[i] * right[i]
         for lane in range(count):
             j, row = kernels[lane], rows[places[lane]]
-            out[0, j, row], out[1, j, row] = sums[0, lane], spared[lane]
+            out[0, j, row], out[1, j, row] = sums[0, lane], unobserved_penalty[lane]
             for a in range(k):
                 work[a, lane] = pulls[j, gaps[places[lane], a], row]
         for a in range(k):
@@ -123,7 +129,7 @@ def _sandwich(outer: Array, inner: Array, half: Array, out: Array) -> None:
 )
 def add_covariances(
     precisions: Array,
-    blurs: Array,
+    rounding_curvatures: Array,
     gaps: Array,
     places: Array,
     kernels: Array,
@@ -140,8 +146,8 @@ def add_covariances(
         pairs = np.minimum(start + lanes, len(places) - 1)
         _gather(precisions, gaps, places[pairs], kernels[pairs], LANES, blocks)
         _invert(blocks, work, volumes)
-        if len(blurs):
-            _gather(blurs, gaps, places[pairs], kernels[pairs], LANES, others)
+        if len(rounding_curvatures):
+            _gather(rounding_curvatures, gaps, places[pairs], kernels[pairs], LANES, others)
             _sandwich(blocks, others, half, blurred)
         for lane in range(min(LANES, len(places) - start)):
             pair = start + lane
@@ -150,6 +156,6 @@ def add_covariances(
                 row = np.uintp(gaps[place, a])
                 for b in range(a + 1):
                     out[0, j, row, np.uintp(gaps[place, b])] += resp[pair] * blocks[a, b, lane]
-                for b in range(a + 1 if len(blurs) else 0):
+                for b in range(a + 1 if len(rounding_curvatures) else 0):
                     out[0, j, row, np.uintp(gaps[place, b])] += weights[pair] * blurred[a, b, lane]
                     out[1, j, row, np.uintp(gaps[place, b])] += weights[pair] * blocks[a, b, lane]

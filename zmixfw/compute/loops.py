@@ -149,10 +149,12 @@ def block_step(
             fill_products(terms, d)
         np.dot(coefficients, terms, resp)
         peaks, totals = softmax(resp, floor)
-        own = weights[first : first + n]
-        total += _sum_of_logs(totals, own) + (peaks @ own if len(own) else peaks.sum())
-        if len(own):
-            resp *= own
+        tile_weights = weights[first : first + n]
+        total += _sum_of_logs(totals, tile_weights) + (
+            peaks @ tile_weights if len(tile_weights) else peaks.sum()
+        )
+        if len(tile_weights):
+            resp *= tile_weights
         np.dot(resp, terms.T, part)
         sums += part
     return total, sums

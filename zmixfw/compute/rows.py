@@ -108,7 +108,9 @@ def join(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Join the batches of one call of `cut`. Their X is in row order."""
     batches = list(batches)
     for some in slices(0, len(batches), max(JOINED_CELLS // batches[0].X.size, 1)) if batches else ():
-        X, labels, weights = zip(*((own.X, own.labels, own.weights) for own in batches[some]), strict=True)
+        X, labels, weights = zip(
+            *((batch.X, batch.labels, batch.weights) for batch in batches[some]), strict=True
+        )
         yield Batch(
             np.concatenate(X, out=np.empty((sum(map(len, X)), X[0].shape[1]))),
             np.hstack(labels),

@@ -58,7 +58,7 @@ def _allowed_without_blas() -> int:
     """Some BLAS libraries, such as Accelerate, cannot be asked. The same limits reach OpenMP."""
     given = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"))
     return max(
-        min(_cpu_count(), *_limits("openmp"), *(int(own) for own in given if own.isdecimal()), 2**16), 1
+        min(_cpu_count(), *_limits("openmp"), *(int(text) for text in given if text.isdecimal()), 2**16), 1
     )
 
 

@@ -41,7 +41,7 @@ class Combined(Constraint):
 
     @property
     def _schemes(self) -> list[Constraint]:
-        given = (own if isinstance(own, Constraint) else resolve(Constraint, own) for own in self.parts)
+        given = (part if isinstance(part, Constraint) else resolve(Constraint, part) for part in self.parts)
         return [block for scheme in given for block in scheme.blocks()]
 
     @property
@@ -54,8 +54,8 @@ class Combined(Constraint):
 
     def defines(self, *hooks: str) -> bool:
         on_weights = [hook for hook in hooks if hook in ("admit", "log_prior", "tangent", "update")]
-        return any(own.defines(*on_weights) for own in self._schemes) or any(
-            own.defines(*hooks) for own in self._masks
+        return any(scheme.defines(*on_weights) for scheme in self._schemes) or any(
+            scheme.defines(*hooks) for scheme in self._masks
         )
 
     def in_words(self) -> str:
@@ -70,7 +70,10 @@ class Combined(Constraint):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params: dict[str, Any] = super().get_params(deep=False)
         for name, scheme in self._named().items() if deep else ():
-            params |= {name: scheme, **{f"{name}__{key}": own for key, own in scheme.get_params().items()}}
+            params |= {
+                name: scheme,
+                **{f"{name}__{key}": value for key, value in scheme.get_params().items()},
+            }
         return params
 
     def set_params(self, **params: Any) -> Self:
@@ -78,7 +81,11 @@ class Combined(Constraint):
         named = self._named()
         for key, value in params.items():
             name, _, option = key.partition("__")
-            if owners := [name] if name in named else [n for n, own in named.items() if own.takes(name)]:
+            if (
+                owners := [name]
+                if name in named
+                else [n for n, scheme in named.items() if scheme.takes(name)]
+            ):
                 for owner in owners:
                     change = {option if name in named else key: value}
                     named[owner] = value if key in named else named[owner].replace().set_params(**change)
@@ -98,18 +105,22 @@ class Combined(Constraint):
             raise ValueError(f"parts must list schemes, as names or instances; got {self.parts!r}.")
         for scheme in (*self._schemes, *self._masks):
             scheme.validate()
-        if len(learners := [own for own in self._masks if own.defines("update_r")]) > 1:
+        if len(learners := [scheme for scheme in self._masks if scheme.defines("update_r")]) > 1:
             raise _refusal(learners, "each learns r by its own rule")
         if (
             len(
-                sizes := {own.implied_n_kernels() or 0: own for own in self._masks if own.implied_n_kernels()}
+                sizes := {
+                    scheme.implied_n_kernels() or 0: scheme
+                    for scheme in self._masks
+                    if scheme.implied_n_kernels()
+                }
             )
             > 1
         ):
             raise _refusal([*sizes.values()], "they have {} and {} kernels".format(*sizes))
 
     def implied_n_kernels(self) -> int | None:
-        return next(filter(None, (own.implied_n_kernels() for own in self._masks)), None)
+        return next(filter(None, (scheme.implied_n_kernels() for scheme in self._masks)), None)
 
     def bind(self, classes: Array) -> Self:
         bound = super().replace(parts=[scheme.bind(classes) for scheme in self._schemes])
@@ -134,7 +145,9 @@ class Combined(Constraint):
     def _discounts(self, r: Array) -> Array:
         """The factor in r that is not learned, with 1 where it is 0."""
         classes = self._classes if len(self._classes) else np.arange(r.shape[1])
-        fixed = _product([own for own in self._masks if not own.defines("update_r")], len(r), classes)
+        fixed = _product(
+            [scheme for scheme in self._masks if not scheme.defines("update_r")], len(r), classes
+        )
         return np.where(fixed > 0, fixed, 1)
 
     def _r_of(self, scheme: Constraint, r: Array) -> Array:
@@ -142,19 +155,21 @@ class Combined(Constraint):
 
     def _leader(self, weights: Array) -> Constraint | None:
         """The scheme whose own `update` must have the last word, if any."""
-        owners = [own for own in self._schemes if own.defines("update") and _restricts(own, weights)]
+        owners = [
+            scheme for scheme in self._schemes if scheme.defines("update") and _restricts(scheme, weights)
+        ]
         if len(owners) > 1:
             raise _refusal(owners, "each restricts the weights by its own rule")
         return owners[0] if owners else None
 
     def admit(self, weights: Array, r: Array) -> Array:
-        for scheme in sorted(self._schemes, key=lambda own: own.defines("update")):
+        for scheme in sorted(self._schemes, key=lambda scheme: scheme.defines("update")):
             weights = scheme.admit(weights, r)
         return weights
 
     def log_prior(self, weights: Array, r: Array) -> float:
-        priors = (own for own in self._schemes if own.defines("log_prior"))
-        return float(sum(own.log_prior(weights, self._r_of(own, r)) for own in priors))
+        priors = (scheme for scheme in self._schemes if scheme.defines("log_prior"))
+        return float(sum(scheme.log_prior(weights, self._r_of(scheme, r)) for scheme in priors))
 
     def tangent(self, weights: Array) -> Tangent:
         return _total(self._schemes, weights)
@@ -162,10 +177,10 @@ class Combined(Constraint):
     def update(self, weights: Array, counts: Array) -> Array:
         if (leader := self._leader(weights)) is None:
             return super().update(weights, counts)
-        others, new = [own for own in self._schemes if own is not leader], weights
+        others, new = [scheme for scheme in self._schemes if scheme is not leader], weights
         for _ in range(INNER_STEPS):
             # Weights sum to 1, so a cost on one is a reward for the rest, and pseudo-rows bound a reward.
-            rows, costs = (own * (weights > 0) for own in _total(others, new))
+            rows, costs = (terms * (weights > 0) for terms in _total(others, new))
             new = leader.update(new, counts + rows + new * (costs.max(axis=0) - costs)) * (weights > 0)
             new /= new.sum(axis=0)
             if not costs.any():
@@ -173,28 +188,28 @@ class Combined(Constraint):
         return no_worse(self._on_weights, weights, counts, new) if self.defines("log_prior") else new
 
     def update_r(self, r: Array, counts: Array) -> Array:
-        for learner in (own for own in self._masks if own.defines("update_r")):
+        for learner in (scheme for scheme in self._masks if scheme.defines("update_r")):
             discounts = self._discounts(r)
             r = learner.update_r(r / discounts, counts) * discounts * (r > 0)
         return r
 
     def n_parameters(self, weights: Array) -> int:
-        return min(own.n_parameters(weights) for own in self._schemes or [Constraint()])
+        return min(scheme.n_parameters(weights) for scheme in self._schemes or [Constraint()])
 
     def successor(self, weights: Array, r: Array) -> Constraint | None:
-        nexts = [own.successor(weights, self._r_of(own, r)) for own in self._masks]
+        nexts = [scheme.successor(weights, self._r_of(scheme, r)) for scheme in self._masks]
         if not any(nexts):
             return None
         return Combined(parts=[new or old for new, old in zip(nexts, self._masks, strict=True)])
 
     def resumed(self, z: Array) -> Constraint:
-        return Combined(parts=[own.resumed(z) for own in self._schemes]) if self.z is None else self
+        return Combined(parts=[scheme.resumed(z) for scheme in self._schemes]) if self.z is None else self
 
 
 def remasked(scheme: Constraint, z: Array) -> Constraint:
     """The scheme with the fixed mask `z` in place of its r. What it says of the weights still holds."""
     blocks = scheme._schemes if isinstance(scheme, Combined) else [scheme]
-    kept = [own for own in blocks if own.defines("log_prior", "update")]
+    kept = [scheme for scheme in blocks if scheme.defines("log_prior", "update")]
     return Combined(parts=kept, z=z.astype(int)) if kept else FixedZ(z=z.astype(int))
 
 
@@ -204,7 +219,7 @@ def _product(schemes: list[Constraint], n_kernels: int, classes: Array) -> Array
 
 
 def _total(schemes: list[Constraint], weights: Array) -> Tangent:
-    return Tangent(*map(sum, zip(Tangent(), *(own.tangent(weights) for own in schemes), strict=True)))
+    return Tangent(*map(sum, zip(Tangent(), *(scheme.tangent(weights) for scheme in schemes), strict=True)))
 
 
 def _restricts(scheme: Constraint, weights: Array) -> bool:
@@ -221,4 +236,6 @@ def _restricts(scheme: Constraint, weights: Array) -> bool:
 
 
 def _refusal(schemes: list[Constraint], reason: str) -> ValueError:
-    return ValueError(f"{' and '.join(type(own).__name__ for own in schemes)} cannot be combined: {reason}.")
+    return ValueError(
+        f"{' and '.join(type(scheme).__name__ for scheme in schemes)} cannot be combined: {reason}."
+    )

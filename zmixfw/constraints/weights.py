@@ -59,8 +59,8 @@ def best_weights(weights: Array, counts: Array, tangent: Tangent) -> Array:
 def no_worse(prior: Prior, weights: Array, counts: Array, proposal: Array) -> Array:
     """The proposal, drawn back towards `weights` until Q plus the prior does not fall."""
 
-    def value(own: Array) -> float:
-        return float(xlogy(counts, own.clip(1e-300)).sum()) + prior(own)
+    def value(candidate: Array) -> float:
+        return float(xlogy(counts, candidate.clip(1e-300)).sum()) + prior(candidate)
 
     bar = value(weights) - 1e-13 * (counts.sum() + abs(prior(weights)))
     for _ in range(40):

@@ -210,7 +210,7 @@ def merge_levels(left: Levels, right: Levels) -> Levels:
 def _plain_numbers(frame: Any) -> Array | None:
     """All the cells at once, if the library can give them as numbers. A loop over columns is far slower."""
     types = getattr(frame.to_native(), "dtypes", [None])
-    if not all(isinstance(own, np.dtype) and own.kind in "iuf" for own in set(types)):
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(types)):
         return None
     return np.asarray(frame.to_native(), dtype=float if len(set(types)) > 1 else None)
 
@@ -227,7 +227,9 @@ def _codes(cells: Any, levels: Sequence[Any], missing: Sequence[Any], unseen: fl
     if (
         found
         and named
-        and {isinstance(own, str) for own in found.values()}.isdisjoint(isinstance(own, str) for own in named)
+        and {isinstance(value, str) for value in found.values()}.isdisjoint(
+            isinstance(value, str) for value in named
+        )
     ):
         first = next(found[value] for value in values if value in found)
         raise ValueError(

@@ -68,11 +68,15 @@ class DaskSource:
         if np.isnan(lengths).any():
             lengths = compute(*(delayed(_length)(part) for part in self.parts))
         apply, ends = (
-            _once(lambda part, own: LocalSource(part, False).pick(own, function)),
+            _once(lambda part, positions: LocalSource(part, False).pick(positions, function)),
             np.cumsum(lengths),
         )
         wanted = zip(self.parts, np.split(rows, rows.searchsorted(ends[:-1])), ends - lengths, strict=True)
-        tasks = [delayed(_call)(apply, part, own - start) for part, own, start in wanted if len(own)]
+        tasks = [
+            delayed(_call)(apply, part, positions - start)
+            for part, positions, start in wanted
+            if len(positions)
+        ]
         return np.concatenate(compute(*tasks, optimize_graph=False))
 
     def whole_table(self, n_rows: int) -> Any:
@@ -176,23 +180,23 @@ def _aligned(name: str, values: Any, X: Any, pieces: list[Any]) -> list[Any]:
     lengths = _known_lengths(X, pieces)
     ends = lengths.cumsum()
     if is_dask_collection(values):
-        own = _pieces(values)
-        own_lengths = _known_lengths(values, own)
+        value_pieces = _pieces(values)
+        value_lengths = _known_lengths(values, value_pieces)
     else:
-        own = [np.full(ends[-1], values) if np.isscalar(values) else as_column(name, values)]
-        own_lengths = np.array([len(own[0])])
-    if own_lengths.sum() != ends[-1]:
-        raise ValueError(f"X has {ends[-1]} rows, but {name} has {own_lengths.sum()}.")
-    starts = own_lengths.cumsum() - own_lengths
+        value_pieces = [np.full(ends[-1], values) if np.isscalar(values) else as_column(name, values)]
+        value_lengths = np.array([len(value_pieces[0])])
+    if value_lengths.sum() != ends[-1]:
+        raise ValueError(f"X has {ends[-1]} rows, but {name} has {value_lengths.sum()}.")
+    starts = value_lengths.cumsum() - value_lengths
     if not is_dask_collection(values):
         return [
-            delayed(own[0][end - length : end], traverse=False)
+            delayed(value_pieces[0][end - length : end], traverse=False)
             for end, length in zip(ends, lengths, strict=True)
         ]
     cut = []
     for start, end in zip(ends - lengths, ends, strict=True):
         first = max(starts.searchsorted(start, "right") - 1, 0)
-        overlapping = own[first : max(starts.searchsorted(end), first + 1)]
+        overlapping = value_pieces[first : max(starts.searchsorted(end), first + 1)]
         cut.append(delayed(_joined)(name, overlapping, start - starts[first], end - starts[first]))
     return cut
 
@@ -212,4 +216,4 @@ def _is_persisted(collection: Any) -> bool:
         return False
     graph = dict(collection.__dask_graph__())
     needs = {key: get_dependencies(graph, key) for key in graph}
-    return all(key in held for key, own in needs.items() if not own)
+    return all(key in held for key, inputs in needs.items() if not inputs)

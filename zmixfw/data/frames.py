@@ -106,14 +106,14 @@ def filled(cells: Any, gaps: Array, guesses: list[Any], is_numeric: bool, missin
         values = numbers(cells, missing).copy()
         values[gaps] = guesses
         return nw.new_series(cells.name, values, backend=cells.implementation).cast(dtype)
-    own = {plain(value): value for value in declared(cells)}
-    if cells.implementation.is_pandas_like() and own.keys() >= set(
+    by_plain_value = {plain(value): value for value in declared(cells)}
+    if cells.implementation.is_pandas_like() and by_plain_value.keys() >= set(
         guesses
     ):  # keeps intervals and their order
-        return cells.scatter(np.flatnonzero(gaps).tolist(), [own[guess] for guess in guesses])
+        return cells.scatter(np.flatnonzero(gaps).tolist(), [by_plain_value[guess] for guess in guesses])
     levels = np.fromiter(map(plain, cells.to_list()), dtype=object)
     levels[gaps] = guesses
     column = nw.new_series(cells.name, levels.tolist(), backend=cells.implementation)
-    if cells.dtype == nw.Enum and own.keys() >= set(guesses):
+    if cells.dtype == nw.Enum and by_plain_value.keys() >= set(guesses):
         return column.cast(cells.dtype)
-    return column.cast(nw.Categorical) if own and column.dtype == nw.String else column
+    return column.cast(nw.Categorical) if by_plain_value and column.dtype == nw.String else column

@@ -113,11 +113,11 @@ class Schema:
         given = y[known]
         try:
             places = np.searchsorted(self.classes, given).clip(max=len(self.classes) - 1)
-            strange = given[self.classes[places] != given]
+            unknown = given[self.classes[places] != given]
         except TypeError:
-            strange = given
-        if len(strange):
-            raise ValueError(f"The label {strange.tolist()[0]!r} is not among {self.classes.tolist()}.")
+            unknown = given
+        if len(unknown):
+            raise ValueError(f"The label {unknown.tolist()[0]!r} is not among {self.classes.tolist()}.")
         labels = np.full(len(y), -1, np.int16 if len(self.classes) < 2**14 else np.int32)
         labels[known] = places
         return labels

@@ -78,14 +78,14 @@ def diagnose(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -
         >>> diagnose(MixtureClassifier(1, constraint="shared").fit(X, y), X, y).types
         array([2])
     """
-    own, shared, verdicts = [], [], []
+    constrained, shared, verdicts = [], [], []
     with hold_blas():
         for problem, member in problems_of(estimator, X, y, sample_weight):
             point = member.state.point
             state = problem.expect(point)
-            own.append(_residuals(problem, state))
+            constrained.append(_residuals(problem, state))
             if np.isin(point.r, (0, 1)).all() and not problem.constraint.defines("log_prior", "update"):
-                shared.append(own[-1])  # masked weights are 0, so the two E-steps are the same
+                shared.append(constrained[-1])  # masked weights are 0, so the two E-steps are the same
             else:
                 free = problem.replace(constraint=Shared())
                 shared.append(_residuals(free, free.expect(attrs.evolve(point, r=np.ones_like(point.r)))))
@@ -94,15 +94,15 @@ def diagnose(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -
         np.hstack([getattr(v, name) for v in verdicts]) for name in ("types", "statistic", "dof", "p_value")
     )
     types, statistic, dof, p_value = columns
-    worst_own, worst_shared = (Residuals(*np.max(found, axis=0).tolist()) for found in (own, shared))
-    return Diagnosis(worst_own, worst_shared, types, statistic, dof, p_value, list(_sharing(estimator)))
+    worst, worst_shared = (Residuals(*np.max(found, axis=0).tolist()) for found in (constrained, shared))
+    return Diagnosis(worst, worst_shared, types, statistic, dof, p_value, list(_sharing(estimator)))
 
 
 def _residuals(problem: Problem, state: State) -> Residuals:
     point, updated = state.point, problem.maximise(state)
     chart = Chart(problem.free_domains, point.params)
     if (width := len(chart.tied)) <= MAX_COORDINATES:
-        directions = [np.tile(own, (len(point.r), 1)) for own in np.eye(width)]
+        directions = [np.tile(unit, (len(point.r), 1)) for unit in np.eye(width)]
     else:
         random = np.tile(np.random.default_rng(0).normal(size=width), (len(point.r), 1))
         directions = [chart.to_free(updated.params) - chart.origin + 1e-12 * random, random]
@@ -110,8 +110,8 @@ def _residuals(problem: Problem, state: State) -> Residuals:
     for direction in directions:
         is_joint, lengths = direction[:, chart.tied].any(), np.linalg.norm(direction, axis=1, keepdims=True)
         up, down = (
-            chart.from_free(chart.origin + own * direction / (lengths.max() if is_joint else lengths))
-            for own in (STEP, -STEP)
+            chart.from_free(chart.origin + step * direction / (lengths.max() if is_joint else lengths))
+            for step in (STEP, -STEP)
         )
         gains = problem.gain(point, up, down) + problem.kernel.log_prior(up) - problem.kernel.log_prior(down)
         steepest = max(steepest, abs(gains.sum() if is_joint else gains).max() / (2 * STEP))

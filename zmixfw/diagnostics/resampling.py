@@ -59,8 +59,8 @@ class Intervals:
             labels = self.labels.get(name, ())
             for place in islice(np.ndindex(values.shape), LINES_SHOWN):
                 words = [place[0], *(labels[i] if values.shape[1] == len(labels) else i for i in place[1:])]
-                figures = [float(own[place]) for own in (values, *self[name])]
-                texts = (rounded(own, figures[2] - figures[1]) for own in figures)
+                figures = [float(figures[place]) for figures in (values, *self[name])]
+                texts = (rounded(figure, figures[2] - figures[1]) for figure in figures)
                 rows.append([f"{name}[{', '.join(map(str, words))}]", *texts])
             rows += [[f"{name}[…]", "", "", ""]] * (values.size > LINES_SHOWN)
         return "\n".join([aligned(rows), *self.notes])
@@ -98,9 +98,9 @@ def bootstrap(
         refits = zip(*(_refits(problem, member, seeds, len(pairs)) for problem, member in pairs), strict=True)
         fitted, watched = estimator.fitted_, progress_bar("Refitting", verbose, refits, total=n_resamples + 1)
         estimates, *found = (_in_users_units(concatenate(parts), fitted) for parts in watched)
-    draws = {name: np.array([own[name] for own in found]) for name in estimates}
+    draws = {name: np.array([refit[name] for refit in found]) for name in estimates}
     low, high = (
-        {name: np.quantile(own, (1 + sign * level) / 2, axis=0) for name, own in draws.items()}
+        {name: np.quantile(values, (1 + sign * level) / 2, axis=0) for name, values in draws.items()}
         for sign in (-1, 1)
     )
     notes = []

@@ -26,7 +26,7 @@ class Run:
 
     Example:
         >>> def highest(runs):
-        ...     return max(runs, key=lambda own: own.history[-1]).state
+        ...     return max(runs, key=lambda run: run.history[-1]).state
     """
 
     state: State

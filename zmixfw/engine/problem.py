@@ -117,7 +117,11 @@ class Problem:
     @cached_property
     def free_domains(self) -> Domains:
         domains = self.kernel.domains().items()
-        return {name: own for name, own in domains if name not in self.frozen and not isinstance(own, Fixed)}
+        return {
+            name: domain
+            for name, domain in domains
+            if name not in self.frozen and not isinstance(domain, Fixed)
+        }
 
     def point(self, params: Arrays, weights: Array) -> Point:
         """A point with the scheme's starting r, and weights that the scheme allows."""
@@ -218,7 +222,7 @@ class Problem:
             check_names(self.kernel, updated, "update returned")
         new = {name: updated[name] if name in self.free_domains else params[name] for name in updated}
         return new, np.logical_and.reduce(
-            [np.isfinite(own).reshape(len(own), -1).all(axis=1) for own in new.values()]
+            [np.isfinite(values).reshape(len(values), -1).all(axis=1) for values in new.values()]
         )
 
     def gain(self, point: Point, params: Arrays, base: Arrays | None = None) -> Array:
@@ -226,7 +230,7 @@ class Problem:
 
         The responsibilities are those at `point`, which is the default `base` too.
         """
-        evaluator = _Gain(*(evaluator_for(self.kernel, own) for own in (point.params, params, base) if own))
+        evaluator = _Gain(*(evaluator_for(self.kernel, at) for at in (point.params, params, base) if at))
         step = BatchStep(evaluator, self.mix(point), self.objective.assign)
         return self.rows.reduce(step, Sums.merge).statistics["gain"]
 

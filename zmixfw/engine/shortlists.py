@@ -32,8 +32,14 @@ class Routes(NamedTuple):
 
     def remembered(self, prefix: str) -> dict[str, Array]:
         keys, groups = np.array(list(self.groups)), list(self.groups.values())
-        arrays = {"lists": self.lists, "keys": keys, "sizes": np.array([len(own) for own in groups])}
-        return {prefix + name: own for name, own in {**arrays, "groups": np.concatenate(groups)}.items()}
+        arrays = {
+            "lists": self.lists,
+            "keys": keys,
+            "sizes": np.array([len(batch_groups) for batch_groups in groups]),
+        }
+        return {
+            prefix + name: values for name, values in {**arrays, "groups": np.concatenate(groups)}.items()
+        }
 
     @classmethod
     def recalled(cls, memory: Mapping[str, Any], prefix: str) -> "Routes":
@@ -58,7 +64,7 @@ class Shortlisted(Objective):
         others = (np.arange(n_kernels)[:, None] + np.arange(min(self.width, n_kernels))) % n_kernels
         lists = _relisted(others, np.zeros(others.shape), _scouted(problem, evaluator, log_mix, slice(None)))
         groups: dict[int, Array] = problem.rows.joined().reduce(
-            lambda own: {own.key: _best(evaluator, log_mix, own)}, or_
+            lambda batch: {batch.key: _best(evaluator, log_mix, batch)}, or_
         )
         return self.along(problem, point, Routes(lists, groups))
 
@@ -86,15 +92,15 @@ class Shortlisted(Objective):
 def _joints(evaluator: Evaluator, log_mix: Array, X: Array, labels: Array) -> Any:
     for rows in slices(0, len(X), max(min(evaluator.block_rows, 2**19 // len(log_mix)), 1)):
         with np.errstate(all="ignore"):
-            joint, own = evaluator(X[rows], slice(None))[0], labels[rows]
-            joint += log_mix[:, own[:1] if own[0] == own[-1] else own]
+            joint, block_labels = evaluator(X[rows], slice(None))[0], labels[rows]
+            joint += log_mix[:, block_labels[:1] if block_labels[0] == block_labels[-1] else block_labels]
         yield joint
 
 
 def _best(evaluator: Evaluator, log_mix: Array, batch: Batch) -> Array:
     def best(rows: slice) -> list[Array]:
         joints = _joints(evaluator, log_mix, batch.X[rows], batch.labels[rows])
-        return [(own == own.max(axis=0)).argmax(axis=0) for own in joints]
+        return [(joint == joint.max(axis=0)).argmax(axis=0) for joint in joints]
 
     return np.hstack(ordered_reduce(best, add, slices(0, len(batch.X), 2**14))).astype(np.int16)
 
@@ -116,19 +122,19 @@ def _relisted(lists: Array, credits: Array, scouted: Array) -> Array:
     n_kernels, width = lists.shape
     credits = np.column_stack([np.full(n_kernels, np.inf), credits[:, 1:].astype(np.float32)])
     ranked = np.take_along_axis(lists, np.argsort(-credits, axis=1, kind="stable"), axis=1)
-    kept, own = max(2 * width // 3, 1) if credits[:, 1:].any() else 1, np.arange(n_kernels)[:, None]
+    kept, group_numbers = max(2 * width // 3, 1) if credits[:, 1:].any() else 1, np.arange(n_kernels)[:, None]
     offers = [
-        (own, ranked[:, :kept]),
+        (group_numbers, ranked[:, :kept]),
         (scouted[:, :1], scouted[:, 1:]),
         (scouted[:, 1:3].reshape(-1, 1), scouted.repeat(scouted[:, 1:3].shape[1], axis=0)),
-        (ranked[:, 1:4], own),
-        (own, ranked[ranked[:, 1:4], 1:4].reshape(n_kernels, -1)),
-        (own, ranked[:, kept:]),
+        (ranked[:, 1:4], group_numbers),
+        (group_numbers, ranked[ranked[:, 1:4], 1:4].reshape(n_kernels, -1)),
+        (group_numbers, ranked[:, kept:]),
     ]
     pairs = np.hstack([(groups * n_kernels + kernels).T.ravel() for groups, kernels in offers])
     pairs = pairs[np.sort(np.unique(pairs, return_index=True)[1])]
     pairs = pairs[np.argsort(pairs // n_kernels, kind="stable")]
-    firsts = np.searchsorted(pairs // n_kernels, own)
+    firsts = np.searchsorted(pairs // n_kernels, group_numbers)
     return np.asarray(pairs[firsts + np.arange(width)] % n_kernels)
 
 
@@ -158,9 +164,9 @@ class _Step:
             for group, (start, stop) in enumerate(zip([0, *ends.tolist()], ends.tolist(), strict=False)):
                 kernels = lists[group]
                 for rows in slices(start, stop, self.evaluator.block_rows):
-                    own = labels[rows]
-                    is_mixed = own[0] != own[-1]
-                    log_mix = self.log_mix[kernels[:, None], own if is_mixed else own[:1]]
+                    block_labels = labels[rows]
+                    is_mixed = block_labels[0] != block_labels[-1]
+                    log_mix = self.log_mix[kernels[:, None], block_labels if is_mixed else block_labels[:1]]
                     resp, terms, summarise = self.evaluator.posterior(
                         Block(X.take(order[rows], axis=0), kernels, log_mix, assign)
                     )
@@ -169,8 +175,8 @@ class _Step:
                     objective += float(terms @ weights[rows])
                     if batch.weights is not None:
                         resp *= weights[rows]
-                    firsts = np.flatnonzero(np.diff(own, prepend=-2)) if is_mixed else [0]
-                    counts[kernels[:, None], own[firsts]] += np.add.reduceat(resp, firsts, axis=1)
+                    firsts = np.flatnonzero(np.diff(block_labels, prepend=-2)) if is_mixed else [0]
+                    counts[kernels[:, None], block_labels[firsts]] += np.add.reduceat(resp, firsts, axis=1)
                     for name, values in summarise(resp).items():
                         if name not in totals:
                             totals[name] = np.zeros((len(lists), *values.shape[1:]))

@@ -224,7 +224,7 @@ class Generative(Estimator):
         rng = check_random_state(self.random_state if random_state is None else random_state)
         tables = list(self.fitted_.predictor.draw_missing(rows, labels, n_draws, rng))
         return (
-            [self.columns_.fill(source.template, own) for own in tables]
+            [self.columns_.fill(source.template, table) for table in tables]
             if is_frame(source.template)
             else tables
         )

@@ -43,7 +43,9 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         3
     """
 
-    bic_table_ = fitted_attribute(lambda own: own.choice and own.choice.trials, 'It needs n_kernels="auto".')
+    bic_table_ = fitted_attribute(
+        lambda fitted: fitted.choice and fitted.choice.trials, 'It needs n_kernels="auto".'
+    )
     _n_features_out = fitted_attribute("model.n_kernels", "The width of `transform`.")
 
     def __init__(

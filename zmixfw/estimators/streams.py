@@ -37,7 +37,7 @@ def begin(options: Request, source: Source, schema: Schema) -> Fitted:
 
 def go_on(options: Request, fitted: Fitted, source: Source, found: Schema) -> Fitted:
     """Absorb a later batch, whose own schema is `found`."""
-    known, seen, stream = fitted.schema, fitted.seen, fitted.stream or _imagined(fitted)
+    known, seen, stream = fitted.schema, fitted.seen, fitted.stream or _drawn_stream(fitted)
     if not np.array_equal(found.classes, known.classes):
         raise ValueError(f"classes must stay {known.classes.tolist()}, as in the first call.")
     schema = attrs.evolve(_with_levels(known, found), weighed=known.weighed.merge(found.weighed))
@@ -122,12 +122,15 @@ def _stepped(options: Request, fitted: Fitted, survey: Survey, test: OutlierTest
     return attrs.evolve(fitted, **changed, n_iter=fitted.n_iter + 1, refined=None, checkpoint=None)
 
 
-def _imagined(fitted: Fitted) -> Stream | None:
+def _drawn_stream(fitted: Fitted) -> Stream | None:
     """For a model whose rows are gone, draws from it take their place. None if it cannot draw."""
     model, totals, rng = fitted.model, fitted.seen.totals, np.random.default_rng(0)
     sizes = np.ceil(totals / max(totals.sum() / SAMPLE_ROWS, 1)).astype(int)
     mix = np.column_stack([model.weights, model.weights @ model.class_prior]).T
-    kernels = [rng.choice(len(own), size, p=own / own.sum()) for size, own in zip(sizes, mix, strict=True)]
+    kernels = [
+        rng.choice(len(shares), size, p=shares / shares.sum())
+        for size, shares in zip(sizes, mix, strict=True)
+    ]
     if (X := draws(fitted, np.hstack(kernels))) is None:
         return None
     drawn: Sketch = sketch(

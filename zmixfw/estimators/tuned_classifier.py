@@ -71,14 +71,16 @@ class MixtureClassifierCV(Labelled):
     fitted_: Tuned
     cv_results_ = fitted_attribute("trials", "Every trial's figures.")
     estimators_ = fitted_attribute(
-        lambda tuned: [own.estimator for own in tuned.voters], "The chosen models."
+        lambda tuned: [voter.estimator for voter in tuned.voters], "The chosen models."
     )
-    scales_ = fitted_attribute(lambda tuned: [own.scale for own in tuned.voters], "Their columns' scales.")
+    scales_ = fitted_attribute(
+        lambda tuned: [voter.scale for voter in tuned.voters], "Their columns' scales."
+    )
     temperatures_ = fitted_attribute(
-        lambda tuned: [own.temperature for own in tuned.voters], "Their temperatures."
+        lambda tuned: [voter.temperature for voter in tuned.voters], "Their temperatures."
     )
     weights_ = fitted_attribute(
-        lambda tuned: np.array([own.weight for own in tuned.voters]), "Their weights."
+        lambda tuned: np.array([voter.weight for voter in tuned.voters]), "Their weights."
     )
     error_ = fitted_attribute("error", "The average's error on held-out rows.")
     brier_ = fitted_attribute("brier", "The average's Brier score on held-out rows.")
@@ -170,7 +172,7 @@ class MixtureClassifierCV(Labelled):
     ) -> list[Voter]:
         """Refit the trials that have votes, the weightiest first.
 
-        Where starts matter, each vote gets one: an average gains most from models that err in different places.
+        Where starts matter, each vote gets one: an average gains from models that err in different places.
         """
         refits = []
         for place in np.flatnonzero(weights).tolist():

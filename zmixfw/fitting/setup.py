@@ -96,12 +96,12 @@ def checked_start(start: MixtureModel, kernel: Kernel, survey: EncodedSurvey, n_
     n_classes, n_features = len(survey.totals) - 1, len(survey.names)
     if start.n_classes != n_classes:
         raise ValueError(f"The starting model has {start.n_classes} classes, but the data has {n_classes}.")
-    params, own = dict(start.params), kernel.init(survey.X, survey.weights[:, None])
+    params, template = dict(start.params), kernel.init(survey.X, survey.weights[:, None])
     if not isinstance(start, EncodedModel) or _spikes(start.encoding) != _spikes(survey.encoding):
         params.pop(Spikes.parameter, None)
     for name in (Spikes.parameter, WILD):
-        if name in own:
-            params.setdefault(name, own[name].repeat(start.n_kernels, axis=0))
+        if name in template:
+            params.setdefault(name, template[name].repeat(start.n_kernels, axis=0))
         else:
             params.pop(name, None)
     try:
@@ -115,10 +115,10 @@ def checked_start(start: MixtureModel, kernel: Kernel, survey: EncodedSurvey, n_
                 f"{type(kernel).__name__} needs the same {name!r}{part} in every starting kernel."
             )
     for name, values in take(start.params, slice(1)).items():
-        if values.shape != own[name].shape:
+        if values.shape != template[name].shape:
             raise ValueError(
                 f"In the starting model, each kernel's {name!r} has shape {values.shape[1:]}, but this data "
-                f"({n_features} features) needs {own[name].shape[1:]}."
+                f"({n_features} features) needs {template[name].shape[1:]}."
             )
     return start
 

@@ -32,7 +32,10 @@ class Tree:
             leaves = closeness(centres, points).argmax(axis=1)
         leaves = np.unique(leaves, return_inverse=True)[1]
         terms = np.column_stack([np.ones(len(points)), points])
-        moments = [(terms[own].T * weights[own]) @ terms[own] for own in leaves == np.unique(leaves)[:, None]]
+        moments = [
+            (terms[members].T * weights[members]) @ terms[members]
+            for members in leaves == np.unique(leaves)[:, None]
+        ]
         return cls(leaves, _merges(np.array(moments)))
 
     def cut(self, count: int) -> Array:
@@ -56,9 +59,11 @@ def _merges(moments: Array) -> list[tuple[int, int]]:
     typical = _scatter(moments).sum(axis=0).diagonal() / rows
     pseudo = np.diag(d * (typical + 1e-6 * _scatter(moments.sum(axis=0)[None])[0].diagonal() / rows) + 1e-200)
 
-    def losses(own: Array) -> Array:
-        sizes = own[:, 0, 0]
-        return np.asarray(sizes * np.linalg.slogdet((_scatter(own) + pseudo) / (sizes + d)[:, None, None])[1])
+    def losses(group_moments: Array) -> Array:
+        sizes = group_moments[:, 0, 0]
+        return np.asarray(
+            sizes * np.linalg.slogdet((_scatter(group_moments) + pseudo) / (sizes + d)[:, None, None])[1]
+        )
 
     alone, costs, merges = losses(moments), np.full((n_groups, n_groups), np.inf), []
     for a in range(1, n_groups):

@@ -163,8 +163,8 @@ def _grown(points: Array, weights: Array, centres: Array, count: int, rng: np.ra
         centres = np.asarray(weights @ points / weights.sum())[None]
     while len(centres) < count:
         # New centres fall where rows are far from the old ones, as in k-means++, but many at a time.
-        chances = weights * squared_distances(centres, points).min(axis=0) ** 0.5 + 1e-300
-        drawn = np.argsort(rng.exponential(size=len(points)) / chances)[
+        probabilities = weights * squared_distances(centres, points).min(axis=0) ** 0.5 + 1e-300
+        drawn = np.argsort(rng.exponential(size=len(points)) / probabilities)[
             : min(count - len(centres), len(centres))
         ]
         centres = _lloyd(points, weights, np.vstack([centres, points[drawn]]), LLOYD_STEPS // 2)[0]

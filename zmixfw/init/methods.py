@@ -43,7 +43,7 @@ class Starter:
         points = problem.kernel.embed(problem.survey)
         return cls(points, problem.survey, r, np.random.default_rng(problem.seed))
 
-    def strays(self) -> Array:
+    def scattered_rows(self) -> Array:
         """(s,): whether a row lies in the sparser of two parts, by the distance to its fifth neighbour."""
         others = self.points[:: -(-len(self.points) // NEIGHBOURS_WEIGHED)]
         place = min(5, len(others) - 1)

@@ -32,7 +32,7 @@ def numbered(problem: Problem, state: State) -> State:
         rows = slice(None)
         resp = problem.model(point).kernel_posterior(survey.X, survey.labels) * survey.weights[:, None]
     cells = survey.X[rows][:, columns]
-    ranks = np.array([np.sort(own).searchsorted(own) for own in cells.T]).T / len(
+    ranks = np.array([np.sort(column).searchsorted(column) for column in cells.T]).T / len(
         cells
     )  # wild cells cannot tilt these
     places = observed_mean(
@@ -45,9 +45,9 @@ def numbered(problem: Problem, state: State) -> State:
     )
     moved = Point(take(point.params, order), point.weights[order], point.r[order])
 
-    def opinions(own: Point, counts: Array) -> Array:
-        updates = scheme.update(own.weights, counts), scheme.update_r(own.r, counts)
-        return np.hstack([*updates, np.full((len(counts), 1), scheme.log_prior(own.weights, own.r))])
+    def opinions(at: Point, counts: Array) -> Array:
+        updates = scheme.update(at.weights, counts), scheme.update_r(at.r, counts)
+        return np.hstack([*updates, np.full((len(counts), 1), scheme.log_prior(at.weights, at.r))])
 
     if not np.allclose(opinions(point, state.counts)[order], opinions(moved, state.counts[order])):
         return state

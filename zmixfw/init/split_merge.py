@@ -131,8 +131,8 @@ def _best_cuts(problem: Problem, wholes: Array, origins: Arrays, points: Array) 
             if len(rows := np.flatnonzero(weights)) > 1:
                 cuts[:, rows, j] = _cuts(points[rows], weights[rows]) * weights[rows]
         found = _gains(problem, wholes[:, some], take(origins, some), list(cuts))
-        best, own = found.round(6).argmax(axis=0), np.arange(found.shape[1])
-        gains[some], halves[:, some] = found[best, own], cuts[best, :, own].T
+        best, columns = found.round(6).argmax(axis=0), np.arange(found.shape[1])
+        gains[some], halves[:, some] = found[best, columns], cuts[best, :, columns].T
     return gains, halves
 
 
@@ -172,15 +172,15 @@ def _gains(problem: Problem, wholes: Array, origins: Arrays, cuts: list[Array]) 
     parts = np.hstack([wholes, *(side for cut in cuts for side in (cut, (wholes - cut).clip(0)))])
     sizes = parts.sum(axis=0)
     params = problem.kernel.init(survey.X, np.where(sizes > 0, parts, 1e-9 * survey.weights[:, None]))
-    fixed = (name for name, own in problem.kernel.domains().items() if isinstance(own, Fixed))
+    fixed = (name for name, domain in problem.kernel.domains().items() if isinstance(domain, Fixed))
     params = {**params, **{name: origins[name][np.arange(len(sizes)) % m] for name in fixed}}
     evaluator, gains = evaluator_for(problem.kernel, params), np.zeros((len(cuts), m))
     with np.errstate(all="ignore"):
         priors = evaluator.log_prior().reshape(-1, m)
         for j, weights in enumerate(wholes.T):
-            rows, own = np.flatnonzero(weights), np.arange(j, len(sizes), m)
+            rows, kernels = np.flatnonzero(weights), np.arange(j, len(sizes), m)
             for block in (rows[some] for some in slices(0, len(rows), evaluator.block_rows)):
-                joint = evaluator(survey.X[block], own)[0] + log(sizes[own, None] / sizes[j])
+                joint = evaluator(survey.X[block], kernels)[0] + log(sizes[kernels, None] / sizes[j])
                 gains[:, j] += (np.logaddexp(joint[1::2], joint[2::2]) - joint[0]) @ weights[block]
         gains += priors[1::2] + priors[2::2] - priors[0]
     unsound = problem.kernel.collapsed(params, survey.counts @ (parts > survey.weights[:, None] / 2)).reshape(

@@ -58,7 +58,9 @@ def choose_start(problem: Problem, step: Step) -> Point:
     points, seen = [], set()
     for attempt in range(problem.n_init):
         resp = starting_resp(problem, starter, kinds[attempt % len(kinds)])
-        signature = frozenset(hash((row.tobytes(), own.tobytes())) for row, own in zip(resp, r, strict=True))
+        signature = frozenset(
+            hash((row.tobytes(), access.tobytes())) for row, access in zip(resp, r, strict=True)
+        )
         if signature not in seen:
             seen.add(signature)
             points.append(point_from(problem, (resp * survey.weights).T, r))
@@ -85,20 +87,20 @@ def large_start(problem: Problem) -> Point:
     def start(kind: str, weights: Array) -> Point:
         return point_from(problem, (starting_resp(problem, starter, kind) * weights).T, r)
 
-    def merit(point: Point) -> float:
+    def score(point: Point) -> float:
         densities = problem.model(point).log_density(survey.X[is_tested], survey.labels[is_tested])
         return float(survey.weights[is_tested] @ densities)
 
     if problem.init != "auto":
         return start(str(problem.init), survey.weights)
     by_rows, spread = (start(kind, survey.weights * ~is_tested) for kind in ("rows", "spread"))
-    return by_rows if merit(by_rows) > merit(spread) else start("kmeans", survey.weights)
+    return by_rows if score(by_rows) > score(spread) else start("kmeans", survey.weights)
 
 
 def starting_resp(problem: Problem, starter: Starter, kind: str) -> Array:
     """Responsibilities (M, s) of the named kind.
 
-    A background kernel gets a share of every row. With k-means, it gets all of the stray ones.
+    A background kernel gets a share of every row. With k-means, it gets all of the scattered ones.
     """
     r = starting_r(problem.constraint, problem.n_kernels, problem.classes)
     placed = problem.kernel.roles(len(r)) >= 0
@@ -106,10 +108,14 @@ def starting_resp(problem: Problem, starter: Starter, kind: str) -> Array:
     if placed.all():
         return KINDS[kind](attrs.evolve(starter, r=r))
     survey = problem.survey
-    strays = starter.strays() if kind.endswith("kmeans") else np.zeros(len(survey.X), dtype=bool)
-    dense = attrs.evolve(survey, weights=survey.weights * np.where(strays, 1e-6, 1))
-    resp = np.tile(np.where(strays, 1, BACKGROUND_SHARE), (len(r), 1))
-    resp[placed] = KINDS[kind](attrs.evolve(starter, r=r[placed], survey=dense)) * np.where(strays, 1e-6, 1)
+    is_scattered = (
+        starter.scattered_rows() if kind.endswith("kmeans") else np.zeros(len(survey.X), dtype=bool)
+    )
+    dense = attrs.evolve(survey, weights=survey.weights * np.where(is_scattered, 1e-6, 1))
+    resp = np.tile(np.where(is_scattered, 1, BACKGROUND_SHARE), (len(r), 1))
+    resp[placed] = KINDS[kind](attrs.evolve(starter, r=r[placed], survey=dense)) * np.where(
+        is_scattered, 1e-6, 1
+    )
     return resp
 
 
@@ -163,10 +169,10 @@ def _best_after_trials(trial: Problem, step: Step, points: list[Point], embedded
     for steps in TRIAL_ROUNDS:
         short = trial.replace(max_iter=min(steps, trial.max_iter))
         tried = [_Tried(old, run(short, step, new).state) for old, new in zip(origins, points, strict=True)]
-        is_sound, merits = np.transpose([_standing(trial, own.state, embedded) for own in tried])
-        losses = (merits.max() - merits) / trial.survey.weights.sum()
+        is_sound, scores = np.transpose([_start_score(trial, attempt.state, embedded) for attempt in tried])
+        losses = (scores.max() - scores) / trial.survey.weights.sum()
         tried = [tried[i] for i in np.lexsort((losses.round(7), -is_sound))[: round(len(tried) / 2) or 1]]
-        origins, points = [own.origin for own in tried], [own.state.point for own in tried]
+        origins, points = [attempt.origin for attempt in tried], [attempt.state.point for attempt in tried]
         if len(tried) == 1:
             break
     return tried[0]
@@ -175,21 +181,21 @@ def _best_after_trials(trial: Problem, step: Step, points: list[Point], embedded
 def _after_moves(trial: Problem, step: Step, best: _Tried) -> _Tried:
     """Take split-and-merge moves for as long as a short run from one ends higher."""
     embedded = trial.kernel.embed(trial.survey)
-    is_sound, merit = _standing(trial, trial.expect(best.state.point), embedded)
+    is_sound, score = _start_score(trial, trial.expect(best.state.point), embedded)
     for _ in range(MAX_MOVES):
         for resp in islice(moves(trial, best.state.point, embedded), MOVES_TRIED):
             state = run(trial, step, origin := point_from(trial, resp, best.origin.r)).state
-            bar = is_sound, merit + 1 + TRIAL_TOL * resp.sum()
-            if (standing := _standing(trial, state, embedded)) > bar:
-                best, (is_sound, merit) = _Tried(origin, state), standing
+            bar = is_sound, score + 1 + TRIAL_TOL * resp.sum()
+            if (reached := _start_score(trial, state, embedded)) > bar:
+                best, (is_sound, score) = _Tried(origin, state), reached
                 break
         else:
             break
     return best
 
 
-def _standing(trial: Problem, state: State, embedded: Array) -> tuple[bool, float]:
-    """Whether a start has no collapsed kernel, and its merit. Larger is better."""
+def _start_score(trial: Problem, state: State, embedded: Array) -> tuple[bool, float]:
+    """Whether a start has no collapsed kernel, and its score. Larger is better."""
     survey, model = trial.survey, trial.model(state.point)
     posterior = model.kernel_posterior(survey.X, survey.labels)
     rows = survey.counts @ posterior

@@ -59,11 +59,11 @@ class OutlierTest:
         # A point mass has a probability, which cannot be compared with a density.
         encoding = self.model.encoding
         gaps = np.isnan(encoding.encode(X) + encoding.encode(typical))[:, : X.shape[1]]
-        own, usual = (
+        scores, usual = (
             self.model.log_density(np.where(gaps, np.nan, rows), batch.labels) for rows in (X, typical)
         )
         # For a Gaussian, that is more than four deviations of the difference, whatever the number of columns.
-        are_outliers: Array = own <= usual - 7 - 3 * np.sqrt((~gaps).sum(axis=1))
+        are_outliers: Array = scores <= usual - 7 - 3 * np.sqrt((~gaps).sum(axis=1))
         return are_outliers
 
     def weigh(self, rows: Rows) -> Array:

@@ -76,9 +76,11 @@ def rows_from(fitted: Fitted, mixes: Array, X: Array | None) -> list[Array]:
         if X is None:
             raise
     X = X[:: -(-len(X) // (4 * DRAWS))]
-    chances = mixes / (model.weights @ model.class_prior).clip(1e-300) @ model.kernel_posterior(X).T + 1e-12
+    probabilities = (
+        mixes / (model.weights @ model.class_prior).clip(1e-300) @ model.kernel_posterior(X).T + 1e-12
+    )
     X = np.where(np.isnan(X), np.nanmedian(X, axis=0), X)
-    return [rng.choice(X, size, p=own / own.sum()) for own in chances]
+    return [rng.choice(X, size, p=shares / shares.sum()) for shares in probabilities]
 
 
 def profiles(fitted: Fitted, mixes: Array, X: Array | None = None) -> Profiles:
@@ -86,14 +88,14 @@ def profiles(fitted: Fitted, mixes: Array, X: Array | None = None) -> Profiles:
     model, columns = fitted.model, fitted.schema.columns
     resp = np.vstack([mixes, model.weights @ model.class_prior])
     rows = rows_from(fitted, resp, X)
-    centres = np.array([own.mean(axis=0) for own in rows])
-    spreads = np.array([(own - own[0]).std(axis=0) for own in rows])
+    centres = np.array([sample.mean(axis=0) for sample in rows])
+    spreads = np.array([(sample - sample[0]).std(axis=0) for sample in rows])
     if model.kernel.tags.allows_missing:
         # Exact means, where the family has them.
         with suppress(NotImplementedError), np.errstate(all="ignore"):
             exact = model.expected_cells(np.full(centres.shape, np.nan), resp)
             centres = np.where(np.isfinite(exact), exact, centres)
-    own, levels = np.arange(len(mixes)), np.full(centres[:-1].shape, None)
+    group_numbers, levels = np.arange(len(mixes)), np.full(centres[:-1].shape, None)
     overall, scales = np.tile(centres[-1], (len(mixes), 1)), np.tile(spreads[-1], (len(mixes), 1))
     for column, support in enumerate(model.supports):
         if support.values == "seen":
@@ -103,7 +105,7 @@ def profiles(fitted: Fitted, mixes: Array, X: Array | None = None) -> Profiles:
             names: Any = columns.levels.get(column)
             found = [f"{code:g}" if names is None else names[int(code)] for code in values[best]]
             levels[:, column] = ["(rare levels)" if level is None else level for level in found]
-            centres[:-1, column], overall[:, column] = shares[own, best], shares[-1, best]
+            centres[:-1, column], overall[:, column] = shares[group_numbers, best], shares[-1, best]
             spreads[:, column] = np.nan
             scales[:, column] = np.sqrt(overall[:, column] * abs(1 - overall[:, column]))
     apart = np.divide(
@@ -114,8 +116,8 @@ def profiles(fitted: Fitted, mixes: Array, X: Array | None = None) -> Profiles:
 
 def _level_shares(fitted: Fitted, column: int, rows: list[Array], resp: Array) -> tuple[Array, Array]:
     """The levels (L,), and their shares (m + 1, L): exact, if the other cells can be integrated out."""
-    values, model = np.unique([own[:, column] for own in rows]), fitted.model
+    values, model = np.unique([sample[:, column] for sample in rows]), fitted.model
     if not model.kernel.tags.allows_missing:
-        return values, np.array([(own[:, column, None] == values).mean(axis=0) for own in rows])
+        return values, np.array([(sample[:, column, None] == values).mean(axis=0) for sample in rows])
     alone = np.where(np.arange(rows[0].shape[1]) == column, values[:, None], np.nan)
     return values, resp @ np.exp(model.kernel.log_density(model.params, model.encoding.encode(alone))).T

@@ -39,7 +39,7 @@ class Summary(str):
     profile: Mapping[str, list[Any]]
 
     def __new__(cls, blocks: Sequence[Block], profile: Mapping[str, list[Any]] | None = None) -> Self:
-        texts = (printable(own) if isinstance(own, str) else f"\n{aligned(own)}\n" for own in blocks)
+        texts = (printable(block) if isinstance(block, str) else f"\n{aligned(block)}\n" for block in blocks)
         summary = super().__new__(cls, "\n".join(texts).strip("\n"))
         summary.blocks, summary.profile = blocks, profile or {}
         return summary
@@ -55,10 +55,10 @@ class Summary(str):
             return "<tr>" + "".join(f"<{tag}>{escape(printable(cell))}</{tag}>" for cell in cells) + "</tr>"
 
         parts = (
-            f"<p>{escape(printable(own))}</p>"
-            if isinstance(own, str)
-            else f"<table>{line('th', own[0])}{''.join(line('td', row) for row in own[1:])}</table>"
-            for own in self.blocks
+            f"<p>{escape(printable(block))}</p>"
+            if isinstance(block, str)
+            else f"<table>{line('th', block[0])}{''.join(line('td', row) for row in block[1:])}</table>"
+            for block in self.blocks
         )
         # These classes keep notebooks from reading dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
@@ -105,7 +105,7 @@ def _overall(fitted: Fitted, is_classifier: bool, unit: str) -> Iterator[str]:
         is_chosen = is_classifier and fitted.choice and fitted.choice.trials and not fitted.checkpoint
         reason = ", which is as far as it was tried on held-out rows" if is_chosen else ""
         yield f"Training has not converged after {counted(fitted.n_iter, 'iteration')}{reason}."
-    found = [f"In {names[c]}: {own}." for c, own in fitted.findings.items() if own.is_notable]
+    found = [f"In {names[c]}: {finding}." for c, finding in fitted.findings.items() if finding.is_notable]
     yield from found[:FINDINGS_SHOWN]
     if found[FINDINGS_SHOWN:]:
         yield f"findings_ has {counted(len(found) - FINDINGS_SHOWN, 'more column')}."
@@ -122,7 +122,10 @@ def _profile(fitted: Fitted, groups: Groups, X: Array | None) -> dict[str, list[
     return {
         "kernel": groups.numbers.repeat(len(names)).tolist(),
         "column": [names[column] for column in order.ravel().tolist()],
-        **{name: np.take_along_axis(own, order, axis=1).ravel().tolist() for name, own in figures.items()},
+        **{
+            name: np.take_along_axis(values, order, axis=1).ravel().tolist()
+            for name, values in figures.items()
+        },
     }
 
 

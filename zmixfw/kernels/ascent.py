@@ -41,7 +41,9 @@ class Ascent(Kernel):
         return self.family.domains()
 
     def _chart(self, params: Arrays) -> Chart:
-        return Chart({name: own for name, own in self.domains().items() if name not in self.frozen}, params)
+        return Chart(
+            {name: domain for name, domain in self.domains().items() if name not in self.frozen}, params
+        )
 
     def log_density(self, params: Arrays, X: Array) -> Array:
         return self.family.log_density(params, X)
@@ -69,17 +71,17 @@ class Ascent(Kernel):
         )
         extra = prior_slope**2 + is_log * abs(gradient) / LONGEST_LOG_STEP
         curvature = stats["curvature"] + extra[:, None] * np.eye(len(chart.tied))
-        own, tied = ~chart.tied, chart.tied
+        untied, tied = ~chart.tied, chart.tied
         step = np.zeros_like(gradient)
-        step[:, own] = _newton(curvature[:, own][:, :, own], gradient[:, own])
+        step[:, untied] = _newton(curvature[:, untied][:, :, untied], gradient[:, untied])
         step[:, tied] = _newton(curvature[:, tied][:, :, tied].sum(axis=0), gradient[:, tied].sum(axis=0))
         for _ in range(60):
             if (proposal := chart.reach(chart.origin + step)) is not None:
                 # On a curved domain, such as a sphere, a long step may come out pointing downhill.
-                lost = ((step / 2 + chart.origin - chart.to_free(proposal)) * gradient)[:, own].sum(axis=1)
+                lost = ((step / 2 + chart.origin - chart.to_free(proposal)) * gradient)[:, untied].sum(axis=1)
                 if not (lost > 1e-9).any():
                     return proposal
-                step[np.ix_(lost > 1e-9, own)] /= 4
+                step[np.ix_(lost > 1e-9, untied)] /= 4
                 continue
             with np.errstate(all="ignore"):
                 far = chart.from_free(chart.origin + step)

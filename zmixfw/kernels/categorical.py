@@ -178,7 +178,7 @@ class Categorical(Kernel):
 
     def _values(self, places: list[Array]) -> Array:
         return np.column_stack(
-            [np.take(levels, own) for levels, own in zip(self.levels, places, strict=True)]
+            [np.take(levels, codes) for levels, codes in zip(self.levels, places, strict=True)]
         )
 
     def _nameable(self, params: Arrays) -> Iterator[Array]:
@@ -197,8 +197,8 @@ class Categorical(Kernel):
 
     def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
         if self.exclusive:
-            chances = resp @ one_hot.outcomes(params[self.parameter][:, 1::2]) * one_hot.allowed(X)
-            return one_hot.rows_of(chances.argmax(axis=1), X.shape[1])
+            probabilities = resp @ one_hot.outcomes(params[self.parameter][:, 1::2]) * one_hot.allowed(X)
+            return one_hot.rows_of(probabilities.argmax(axis=1), X.shape[1])
         return self._values([(resp @ shares).argmax(axis=1) for shares in self._nameable(params)])
 
     def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:

@@ -20,10 +20,10 @@ class Group(NamedTuple):
     prefix: str
 
     def params(self, params: Arrays) -> Arrays:
-        return {own: params[name] for own, name in self.names.items()}
+        return {local_name: params[name] for local_name, name in self.names.items()}
 
     def frozen(self, frozen: Collection[str]) -> list[str]:
-        return [own for own, name in self.names.items() if name in frozen]
+        return [local_name for local_name, name in self.names.items() if name in frozen]
 
     def stats(self, stats: Arrays) -> Arrays:
         return {
@@ -55,7 +55,11 @@ class Composite(Kernel):
         return self._with(lambda group: group.family.unpenalised())
 
     def _params(self, function: Callable[[Group], Any]) -> dict[str, Any]:
-        return {group.names[own]: value for group in self._groups() for own, value in function(group).items()}
+        return {
+            group.names[local_name]: value
+            for group in self._groups()
+            for local_name, value in function(group).items()
+        }
 
     @property
     def tags(self) -> Tags:
@@ -78,7 +82,7 @@ class Composite(Kernel):
 def groups_of(families: Sequence[Kernel], shares: Sequence[Any], taken: Sequence[str] = ()) -> list[Group]:
     """A name that is used twice gets its group's number."""
     names = [list(family.domains()) for family in families]
-    uses = Counter(name for own in (*names, taken) for name in own)
+    uses = Counter(name for group_names in (*names, taken) for name in group_names)
     return [
         Group(family, share, {n: n if uses[n] == 1 else f"{n}_{i}" for n in names[i]}, f"{i}:")
         for i, (family, share) in enumerate(zip(families, shares, strict=False))
@@ -86,4 +90,8 @@ def groups_of(families: Sequence[Kernel], shares: Sequence[Any], taken: Sequence
 
 
 def join(groups: list[Group], stats: list[Arrays]) -> Arrays:
-    return {g.prefix + name: sums for g, own in zip(groups, stats, strict=True) for name, sums in own.items()}
+    return {
+        g.prefix + name: sums
+        for g, group_stats in zip(groups, stats, strict=True)
+        for name, sums in group_stats.items()
+    }

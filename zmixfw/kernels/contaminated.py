@@ -94,7 +94,7 @@ class Contaminated(Product):
         return self.replace(fences=fences, scales=scales, shares=shares, ranges=ranges, scattered=scattered)
 
     @property
-    def _proneness(self) -> Array:
+    def _odds_factors(self) -> Array:
         """(2, d): ω for each side, which follows the shares but is never 0."""
         is_fenced = np.isfinite(self.fences)
         smoothed = is_fenced * (self.shares + (self.shares.sum() or 1) / max(is_fenced.sum(), 1))
@@ -118,7 +118,9 @@ class Contaminated(Product):
             sides = np.greater(X[rows[:, None], columns], self.fences[1, columns]).astype(int)
             # log(1 + distance) has a gamma distribution of shape 2 and scale 2.
             logs = np.log1p(np.take_along_axis(distances, columns, axis=1))
-            log_terms = np.log(logs / 4 * self._proneness[sides, columns] / self.scales[columns]) - 1.5 * logs
+            log_terms = (
+                np.log(logs / 4 * self._odds_factors[sides, columns] / self.scales[columns]) - 1.5 * logs
+            )
             for is_wild in _subsets(size):
                 cells = np.array(X[rows], dtype=float)
                 np.put_along_axis(cells, columns[:, is_wild], np.nan, axis=1)
@@ -138,7 +140,7 @@ class Contaminated(Product):
 
     def exposures(self) -> Array:
         """(d + 1,): ω for each column, and last for a whole row."""
-        return np.append(self._proneness.sum(axis=0), self.scattered / self.usual_odds)
+        return np.append(self._odds_factors.sum(axis=0), self.scattered / self.usual_odds)
 
     def domains(self) -> Domains:
         return {**super().domains(), WILD: Positive()}
@@ -193,8 +195,8 @@ class Contaminated(Product):
 
     def _updated_odds(self, odds: Array, stats: Arrays) -> Array:
         """The peak of a tangent bound on Q, since log(1 + ε ω) is concave."""
-        proneness = self.exposures()
-        exposure = (stats["cells"] * proneness / (1 + np.outer(odds, proneness))).sum(axis=1)
+        odds_factors = self.exposures()
+        exposure = (stats["cells"] * odds_factors / (1 + np.outer(odds, odds_factors))).sum(axis=1)
         return np.asarray((stats[WILD] + PSEUDO_CELLS) / (exposure + PSEUDO_CELLS / self.usual_odds))
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
@@ -214,11 +216,11 @@ class Contaminated(Product):
         return super().n_parameters(params, frozen) + len(params[WILD]) * (WILD not in frozen)
 
     def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
-        rows, proneness = super().sample(params, kernels, rng), self._proneness
+        rows, odds_factors = super().sample(params, kernels, rng), self._odds_factors
         odds = params[WILD][kernels, None]
-        turns = rng.random(rows.shape) * (1 + odds * proneness.sum(axis=0)) / odds
+        turns = rng.random(rows.shape) * (1 + odds * odds_factors.sum(axis=0)) / odds
         for side, column in np.argwhere(self.shares):
-            is_wild = (turns[:, column] - side * proneness[0, column]) // proneness[side, column] == 0
+            is_wild = (turns[:, column] - side * odds_factors[0, column]) // odds_factors[side, column] == 0
             fence, scale = self.fences[side, column], self.scales[column]
             room = gammainc(2, np.log1p(abs(self.ranges[side, column] - fence) / scale) / 2)
             distances = np.expm1(2 * gammaincinv(2, room * rng.random(is_wild.sum())))

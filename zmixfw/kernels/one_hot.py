@@ -12,10 +12,10 @@ def asked(X: Array) -> Array:
     return np.where(is_last.cumsum(axis=1) > is_last, np.nan, X)
 
 
-def outcomes(chances: Array) -> Array:
+def outcomes(probabilities: Array) -> Array:
     """From each column's chance (M, d) when it is asked, that of its being the one set, and then of none."""
-    reached = np.cumprod(np.insert(1 - chances, 0, 1, axis=1), axis=1)
-    return np.asarray(reached * np.insert(chances, chances.shape[1], 1, axis=1))
+    reached = np.cumprod(np.insert(1 - probabilities, 0, 1, axis=1), axis=1)
+    return np.asarray(reached * np.insert(probabilities, probabilities.shape[1], 1, axis=1))
 
 
 def allowed(X: Array) -> Array:

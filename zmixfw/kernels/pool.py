@@ -43,8 +43,8 @@ class Pool(Composite):
     def _members(self, params: Arrays) -> Iterator[tuple[Group, Array, Arrays]]:
         """Each family that has any of these kernels, with their places and their parameters."""
         for number, group in enumerate(self._groups()):
-            if len(own := np.flatnonzero(params[FAMILIES] == number)):
-                yield group, own, take(group.params(params), own)
+            if len(members := np.flatnonzero(params[FAMILIES] == number)):
+                yield group, members, take(group.params(params), members)
 
     def _numbers(self, n_kernels: int) -> Array:
         ends = np.cumsum([count for _, count in self.parts])
@@ -54,7 +54,7 @@ class Pool(Composite):
 
     def validate(self) -> None:
         is_listed = isinstance(self.parts, list | tuple) and (self.parts or self.rest is not None)
-        if not is_listed or not all(isinstance(own, list | tuple) and len(own) == 2 for own in self.parts):
+        if not is_listed or not all(isinstance(part, list | tuple) and len(part) == 2 for part in self.parts):
             raise ValueError(f"parts must list pairs such as ('uniform', 1); got {self.parts!r}.")
         for _, count in self.parts:
             check_number("Each family's number of kernels", count, 1, whole=True)
@@ -70,7 +70,9 @@ class Pool(Composite):
     def roles(self, n_kernels: int) -> Array:
         numbers = self._numbers(n_kernels)
         return np.where(
-            np.array([own.tags.is_background for own in self._families()])[numbers], -1 - numbers, numbers
+            np.array([family.tags.is_background for family in self._families()])[numbers],
+            -1 - numbers,
+            numbers,
         )
 
     def check_data(self, survey: Survey, n_kernels: int) -> None:
@@ -90,7 +92,7 @@ class Pool(Composite):
 
     def supports(self, n_features: int) -> list[Support]:
         offered = zip(*(family.supports(n_features) for family in self._families()), strict=True)
-        return [next((one for one in own if one != Support()), own[0]) for own in offered]
+        return [next((one for one in offers if one != Support()), offers[0]) for offers in offered]
 
     def resolved(self, survey: Survey) -> Resolved:
         """All the families see the same columns, so a transform for one is for all."""
@@ -129,8 +131,8 @@ class Pool(Composite):
     def _gathered(self, params: Arrays, shape: tuple[int, ...], function: Callable[..., Array]) -> Array:
         """(M, ...), from a function of each family, its parameters and its kernels' places."""
         values = np.zeros((count_kernels(params), *shape))
-        for group, own, part in self._members(params):
-            values[own] = function(group.family, part, own)
+        for group, members, part in self._members(params):
+            values[members] = function(group.family, part, members)
         return values
 
     def log_density(self, params: Arrays, X: Array) -> Array:
@@ -140,62 +142,69 @@ class Pool(Composite):
         return self._gathered(params, (), lambda family, part, _: family.log_prior(part))
 
     def collapsed(self, params: Arrays, rows: Array) -> Array:
-        return self._gathered(params, (), lambda family, part, own: family.collapsed(part, rows[own])) > 0
+        return (
+            self._gathered(params, (), lambda family, part, members: family.collapsed(part, rows[members]))
+            > 0
+        )
 
     def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
         members = self._members(params)
         return _spread(
-            resp.shape[1], [(g, own, g.family.statistics(p, X, resp[:, own])) for g, own, p in members]
+            resp.shape[1], [(g, at, g.family.statistics(part, X, resp[:, at])) for g, at, part in members]
         )
 
     def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
         carried = [
-            (g, own, g.family.carry(take(g.stats(stats), own), part, take(g.params(new), own)))
-            for g, own, part in self._members(old)
+            (g, members, g.family.carry(take(g.stats(stats), members), part, take(g.params(new), members)))
+            for g, members, part in self._members(old)
         ]
         return _spread(count_kernels(old), carried)
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
         new, domains = {name: np.array(values) for name, values in params.items()}, self.domains()
-        for group, own, part in self._members(params):
-            for name, values in group.family.update(part, take(group.stats(stats), own)).items():
+        for group, members, part in self._members(params):
+            for name, values in group.family.update(part, take(group.stats(stats), members)).items():
                 if domains[group.names[name]].is_shared:  # the other families' entries must keep its rule too
                     new[group.names[name]][:] = values[0]
-                new[group.names[name]][own] = values
+                new[group.names[name]][members] = values
         return new
 
     def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
         slopes = {}
-        for group, own, part in self._members(params):
-            for name, values in group.family.slopes(part, take(group.stats(stats), own)).items():
+        for group, members, part in self._members(params):
+            for name, values in group.family.slopes(part, take(group.stats(stats), members)).items():
                 slopes[group.names[name]] = np.zeros((count_kernels(params), values.shape[1]))
-                slopes[group.names[name]][own] = values
+                slopes[group.names[name]][members] = values
         return slopes
 
     def _by_kernel(self, params: Arrays, kernels: Array, function: Callable[..., Array]) -> Array:
         """Rows (n, d), from a function of each family, its parameters, its rows and their kernels."""
         found = [
-            (rows, function(group.family, part, rows, own.searchsorted(kernels[rows])))
-            for group, own, part in self._members(params)
-            if len(rows := np.flatnonzero(np.isin(kernels, own)))
+            (rows, function(group.family, part, rows, members.searchsorted(kernels[rows])))
+            for group, members, part in self._members(params)
+            if len(rows := np.flatnonzero(np.isin(kernels, members)))
         ]
-        places, cells = (np.concatenate(own) for own in zip(*found, strict=True))
+        places, cells = (np.concatenate(pieces) for pieces in zip(*found, strict=True))
         return np.asarray(cells[places.argsort()])
 
     def sample(self, params: Arrays, kernels: Array, rng: np.random.Generator) -> Array:
-        return self._by_kernel(params, kernels, lambda family, part, _, own: family.sample(part, own, rng))
+        return self._by_kernel(
+            params, kernels, lambda family, part, _, members: family.sample(part, members, rng)
+        )
 
     def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
         return self._by_kernel(
-            params, kernels, lambda family, part, rows, own: family.draw_missing(part, X[rows], own, rng)
+            params,
+            kernels,
+            lambda family, part, rows, members: family.draw_missing(part, X[rows], members, rng),
         )
 
     def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
         shares, guesses = [], []
-        for group, own, part in self._members(params):
-            shares.append(resp[:, own].sum(axis=1))
-            even = np.full((len(X), len(own)), 1 / len(own))
-            guesses.append(group.family.impute(part, X, normalise(resp[:, own], 1, even)))
+        for group, members, part in self._members(params):
+            shares.append(resp[:, members].sum(axis=1))
+            even = np.full((len(X), len(members)), 1 / len(members))
+            guesses.append(group.family.impute(part, X, normalise(resp[:, members], 1, even)))
         is_level = [support.values == "seen" for support in self.supports(X.shape[1])]
         likeliest = np.array(guesses)[np.argmax(shares, axis=0), np.arange(len(X))]
         return np.asarray(np.where(is_level, likeliest, np.einsum("gn,gnd->nd", shares, guesses)))
@@ -207,36 +216,41 @@ class Pool(Composite):
 def _spread(n_kernels: int, found: list[tuple[Group, Array, Arrays]]) -> Arrays:
     """Each family's statistics at its kernels' places, and 0 at the others."""
     stats = {}
-    for group, own, sums in found:
+    for group, members, sums in found:
         for name, values in sums.items():
             stats[group.prefix + name] = np.zeros((n_kernels, *values.shape[1:]))
-            stats[group.prefix + name][own] = values
+            stats[group.prefix + name][members] = values
     return stats
 
 
 class _PoolPass(Evaluator):
     def __init__(self, pool: Pool, params: Arrays) -> None:
-        self.passes = [(g, own, evaluator_for(g.family, part)) for g, own, part in pool._members(params)]
+        self.passes = [
+            (g, members, evaluator_for(g.family, part)) for g, members, part in pool._members(params)
+        ]
         self.numbers = np.arange(count_kernels(params))
         self.block_rows = min(evaluator.block_rows for *_, evaluator in self.passes)
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
         wanted, sums = self.numbers[kernels], []
         densities = np.empty((len(wanted), len(X)))
-        for group, own, evaluator in self.passes:
-            if len(places := np.flatnonzero(np.isin(wanted, own))):
-                densities[places], summarise = evaluator(X, own.searchsorted(wanted[places]))
+        for group, members, evaluator in self.passes:
+            if len(places := np.flatnonzero(np.isin(wanted, members))):
+                densities[places], summarise = evaluator(X, members.searchsorted(wanted[places]))
                 sums.append((group, places, summarise))
-        return densities, lambda resp: _spread(len(wanted), [(g, at, own(resp[at])) for g, at, own in sums])
+        return densities, lambda resp: _spread(
+            len(wanted), [(g, at, summarise(resp[at])) for g, at, summarise in sums]
+        )
 
     def finish(self, sums: Arrays) -> Arrays:
-        used = [(g, own, evaluator) for g, own, evaluator in self.passes if g.stats(sums)]
+        used = [(g, members, evaluator) for g, members, evaluator in self.passes if g.stats(sums)]
         return _spread(
-            len(self.numbers), [(g, at, own.finish(take(g.stats(sums), at))) for g, at, own in used]
+            len(self.numbers),
+            [(g, at, evaluator.finish(take(g.stats(sums), at))) for g, at, evaluator in used],
         )
 
     def log_prior(self) -> Array:
         log_prior = np.empty(len(self.numbers))
-        for _, own, evaluator in self.passes:
-            log_prior[own] = evaluator.log_prior()
+        for _, members, evaluator in self.passes:
+            log_prior[members] = evaluator.log_prior()
         return log_prior

@@ -71,13 +71,13 @@ class Product(Composite):
         ]
         for family, places in assigned:
             if len(places):
-                own = survey.select(np.array(places))
-                if own.n_levels.any() and not family.tags.allows_categories:
-                    name = own.names[int(own.n_levels.argmax())]
+                selected = survey.select(np.array(places))
+                if selected.n_levels.any() and not family.tags.allows_categories:
+                    name = selected.names[int(selected.n_levels.argmax())]
                     raise ValueError(
                         f"Column {name!r} holds categories, which {type(family).__name__} cannot take."
                     )
-                yield family, own
+                yield family, selected
 
     def validate(self) -> None:
         is_listed = isinstance(self.parts, list | tuple)
@@ -94,8 +94,8 @@ class Product(Composite):
         return np.where((roles < 0).any(axis=1), -1 - numbers, numbers)
 
     def check_data(self, survey: Survey, n_kernels: int) -> None:
-        for family, own in self._assign(survey):
-            family.check_data(own, n_kernels)
+        for family, selected in self._assign(survey):
+            family.check_data(selected, n_kernels)
 
     def check_values(self, X: Array, names: Sequence[Any]) -> None:
         for group in self._groups():
@@ -106,9 +106,9 @@ class Product(Composite):
         supports = families[-1].supports(n_features)
         for family, (_, columns) in zip(families, self.parts, strict=False):
             for support, places in grouped(family.supports(len(columns))):
-                own = attrs.evolve(support)  # a total binds one group's columns only
+                copy = attrs.evolve(support)  # a total binds one group's columns only
                 for place in places:
-                    supports[columns[place]] = own
+                    supports[columns[place]] = copy
         return supports
 
     def resolved(self, survey: Survey) -> Resolved:
@@ -120,7 +120,7 @@ class Product(Composite):
         return Resolved(self.replace(parts=parts, rest=None), transforms)
 
     def screens(self, survey: Survey) -> Array:
-        screened = [own.columns[family.screens(own)] for family, own in self._assign(survey)]
+        screened = [selected.columns[family.screens(selected)] for family, selected in self._assign(survey)]
         return np.isin(survey.columns, np.concatenate(screened))
 
     def collapsed(self, params: Arrays, rows: Array) -> Array:
@@ -129,10 +129,13 @@ class Product(Composite):
         )
 
     def embed(self, survey: Survey) -> Array:
-        return np.hstack([family.embed(own) for family, own in self._assign(survey)])
+        return np.hstack([family.embed(selected) for family, selected in self._assign(survey)])
 
     def bind(self, survey: Survey, groups: Array) -> Self:
-        parts = [(family.bind(own, groups), _places(own, survey)) for family, own in self._assign(survey)]
+        parts = [
+            (family.bind(selected, groups), _places(selected, survey))
+            for family, selected in self._assign(survey)
+        ]
         return self.replace(parts=parts, rest=None)
 
     def solver(self, frozen: Collection[str]) -> Kernel | None:
@@ -169,18 +172,18 @@ class Product(Composite):
 
     def impute(self, params: Arrays, X: Array, resp: Array) -> Array:
         def fill(group: Group) -> Array:
-            own = X[:, group.share]
-            return group.family.impute(group.params(params), own, resp) if np.isnan(own).any() else own
+            cells = X[:, group.share]
+            return group.family.impute(group.params(params), cells, resp) if np.isnan(cells).any() else cells
 
         return self._columns(len(X), fill)
 
     def draw_missing(self, params: Arrays, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
         def draw(group: Group) -> Array:
-            own = X[:, group.share]
+            cells = X[:, group.share]
             return (
-                group.family.draw_missing(group.params(params), own, kernels, rng)
-                if np.isnan(own).any()
-                else own
+                group.family.draw_missing(group.params(params), cells, kernels, rng)
+                if np.isnan(cells).any()
+                else cells
             )
 
         return self._columns(len(X), draw)
@@ -193,7 +196,7 @@ class _ProductPass(Evaluator):
     def __init__(self, groups: list[Group], params: Arrays) -> None:
         self.groups, self.columns = groups, [_as_index(group.share) for group in groups]
         self.passes = [evaluator_for(group.family, group.params(params)) for group in groups]
-        self.block_rows = min(own.block_rows for own in self.passes)
+        self.block_rows = min(evaluator.block_rows for evaluator in self.passes)
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
         results = [
@@ -205,11 +208,12 @@ class _ProductPass(Evaluator):
 
     def finish(self, sums: Arrays) -> Arrays:
         return join(
-            self.groups, [own.finish(g.stats(sums)) for own, g in zip(self.passes, self.groups, strict=True)]
+            self.groups,
+            [evaluator.finish(g.stats(sums)) for evaluator, g in zip(self.passes, self.groups, strict=True)],
         )
 
     def log_prior(self) -> Array:
-        return np.asarray(sum(own.log_prior() for own in self.passes))
+        return np.asarray(sum(evaluator.log_prior() for evaluator in self.passes))
 
 
 def _places(selected: Survey, survey: Survey) -> list[int]:

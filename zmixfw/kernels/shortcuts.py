@@ -16,8 +16,10 @@ def evaluator_for(kernel: Kernel, params: Arrays) -> Evaluator:
 
 def solver_for(kernel: Kernel, frozen: Collection[str]) -> Kernel:
     """The family's own M-step if it has one for these frozen parameters, and numerical ascent if not."""
-    own = kernel.solver(frozen) if _knows(kernel, "solver", ("update",)) else Kernel.solver(kernel, frozen)
-    return own or Ascent(family=kernel, frozen=tuple(frozen))
+    closed_form = (
+        kernel.solver(frozen) if _knows(kernel, "solver", ("update",)) else Kernel.solver(kernel, frozen)
+    )
+    return closed_form or Ascent(family=kernel, frozen=tuple(frozen))
 
 
 def _knows(kernel: Kernel, shortcut: str, methods: tuple[str, ...]) -> bool:

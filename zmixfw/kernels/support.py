@@ -72,7 +72,7 @@ def grouped(supports: Sequence[Support]) -> Iterator[tuple[Support, list[int]]]:
     columns: dict[int, list[int]] = {}
     for place, support in enumerate(supports):
         columns.setdefault(id(support), []).append(place)
-    return ((supports[own[0]], own) for own in columns.values())
+    return ((supports[places[0]], places) for places in columns.values())
 
 
 def check_cells(family: str, supports: Sequence[Support], X: Array, names: Sequence[Any]) -> None:

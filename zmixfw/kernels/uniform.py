@@ -60,13 +60,13 @@ class Uniform(Kernel):
             raise ValueError("Uniform needs bounds of shape (M, 2, d), with each low below its high.")
 
     def log_density(self, params: Arrays, X: Array) -> Array:
-        def own(low: Array, high: Array) -> Array:
+        def log_box_density(low: Array, high: Array) -> Array:
             beyond = np.maximum(low - X, X - high).clip(0) / (high - low)
             return np.asarray(
                 -np.nansum(np.log((high - low) * (1 + 2 * TAIL)) + 2 * np.log1p(beyond / TAIL), 1)
             )
 
-        return np.column_stack([own(*bounds) for bounds in params["bounds"]])
+        return np.column_stack([log_box_density(*bounds) for bounds in params["bounds"]])
 
     def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
         return {"rows": resp.sum(axis=0)}

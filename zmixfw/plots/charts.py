@@ -33,18 +33,18 @@ def plot_choice(estimator: Any, *, ax: Axes | None = None) -> Axes:
         raise ValueError("This estimator was told its size, so it had nothing to choose from.")
     is_clustering, ax = "kernel" in trials, axes(ax)
     # A model that was saved by an earlier release lacks the later columns.
-    measures = (getattr(estimator, "criterion", None), "log_loss", "brier", "bic")
+    measures = (getattr(estimator, "criterion", ""), "log_loss", "brier", "bic")
     measure = next(name for name in measures if name in trials)
     names = np.asarray(trials["kernel" if is_clustering else "candidate"])
     counts, scores = np.asarray(trials["n_kernels"]), np.asarray(trials[measure])
     ranked = list(dict.fromkeys(names[scores.argsort(kind="stable")].tolist()))
     for place, name in enumerate(ranked):
-        own = np.flatnonzero(names == name)[counts[names == name].argsort()]
+        line = np.flatnonzero(names == name)[counts[names == name].argsort()]
         words = textwrap.fill(label(name.replace("prior_", ""), 180), 70)
         style = (
             {"color": f"C{place}", "label": words} if place < NAMED_LINES else {"color": "0.8", "zorder": 1}
         )
-        ax.plot(counts[own], scores[own], marker=".", linewidth=1, **style)
+        ax.plot(counts[line], scores[line], marker=".", linewidth=1, **style)
     best = np.argmax(trials["chosen"]) if "chosen" in trials else scores.argmin()
     ax.plot(counts[best], scores[best], "ko", markersize=12, fillstyle="none")
     ax.set_xscale("log")

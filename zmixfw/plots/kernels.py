@@ -52,7 +52,7 @@ def plot_kernels(
     """
     estimator = single(estimator)
     model, names, rows = estimator.model_, list(estimator.columns_.names), numeric_rows(estimator, X)
-    numeric = [place for place, own in enumerate(model.supports) if own.values != "seen"]
+    numeric = [place for place, support in enumerate(model.supports) if support.values != "seen"]
     if columns is not None:
         chosen = [names.index(column) if column in names else column for column in columns]
         if len(chosen) != 2 or not set(chosen) <= set(numeric):
@@ -72,7 +72,7 @@ def plot_kernels(
         raise CannotDraw(f"{type(model.kernel).__name__} has no sampler, so pass the rows X.") from None
     if len(numeric) > 2:
         numeric = _best_columns(draws, sizes, numeric)
-    means, covariances = map(np.array, zip(*(_moments(own[:, numeric]) for own in draws), strict=True))
+    means, covariances = map(np.array, zip(*(_moments(rows[:, numeric]) for rows in draws), strict=True))
     shares = mixes if is_clustering else shares  # a clustering is drawn as if each kernel were a class
     legend = [f"cluster {j}" for j in range(model.n_kernels)] if is_clustering else class_labels(estimator)
     palette, ax = colours(shares.shape[1]), axes(ax)
@@ -86,20 +86,20 @@ def plot_kernels(
     flat = MixtureModel("full", {"means": means, "covariances": covariances}, sizes / sizes.sum())
     if is_whole:  # the model itself can be evaluated here
         cells, predictor = grid[:, np.argsort(numeric)], estimator.fitted_.predictor
-        chances = (predictor.kernel_posterior if is_clustering else predictor.class_posterior)(cells)
+        probabilities = (predictor.kernel_posterior if is_clustering else predictor.class_posterior)(cells)
         densities = np.exp(model.log_density(cells))
     else:
-        chances, densities = flat.kernel_posterior(grid) @ shares, np.exp(flat.log_density(grid))
+        probabilities, densities = flat.kernel_posterior(grid) @ shares, np.exp(flat.log_density(grid))
 
     if len(numeric) == 1:
-        for curve, colour in zip(chances.T * densities, palette, strict=True):
+        for curve, colour in zip(probabilities.T * densities, palette, strict=True):
             ax.plot(grid, curve, color=colour)
         ax.set(xlabel=label(names[numeric[0]]), ylabel="density × class share")
     else:
-        regions = palette[chances.argmax(axis=1)].reshape(GRID, GRID, 4)
+        regions = palette[probabilities.argmax(axis=1)].reshape(GRID, GRID, 4)
         ax.imshow(regions, extent=tuple(box.T.ravel()), origin="lower", aspect="auto", alpha=0.13)
-        for mean, covariance, own in zip(means, covariances, shares, strict=True):
-            _outline(ax, mean, covariance, own, palette)
+        for mean, covariance, class_shares in zip(means, covariances, shares, strict=True):
+            _outline(ax, mean, covariance, class_shares, palette)
         ax.set(
             xlabel=label(names[numeric[0]]), ylabel=label(names[numeric[1]]), xlim=box[:, 0], ylim=box[:, 1]
         )
@@ -153,11 +153,11 @@ def _moments(points: Array) -> tuple[Array, Array]:
 
 def _best_columns(draws: list[Array], sizes: Array, numeric: list[int]) -> list[int]:
     """The two columns in which the kernels lie furthest apart, measured by their own spread."""
-    means, sizes = np.array([np.median(own[:, numeric], axis=0) for own in draws]), sizes / sizes.sum()
+    means, sizes = np.array([np.median(rows[:, numeric], axis=0) for rows in draws]), sizes / sizes.sum()
     within = np.vstack(
         [
-            own[: int(size * len(own)) + 1, numeric] - mean
-            for own, size, mean in zip(draws, sizes, means, strict=True)
+            rows[: int(size * len(rows)) + 1, numeric] - mean
+            for rows, size, mean in zip(draws, sizes, means, strict=True)
         ]
     )
     units = within.std(axis=0) + 0.1 * means.std(axis=0) + 1e-100
@@ -166,10 +166,10 @@ def _best_columns(draws: list[Array], sizes: Array, numeric: list[int]) -> list[
     between, within = between[:, best], within[:, best] / units[best]
     inner = within.T @ within / len(within) + 0.02 * np.eye(len(best))
     pairs = np.transpose(np.triu_indices(len(best), 1))
-    total, own = (
+    total, inside = (
         matrix[pairs[:, :, None], pairs[:, None]] for matrix in (inner + between.T @ between, inner)
     )
-    return [numeric[place] for place in best[pairs[(np.linalg.det(total) / np.linalg.det(own)).argmax()]]]
+    return [numeric[place] for place in best[pairs[(np.linalg.det(total) / np.linalg.det(inside)).argmax()]]]
 
 
 def _outline(ax: Axes, mean: Array, covariance: Array, shares: Array, palette: Array) -> None:

@@ -30,7 +30,7 @@ def plot_profiles(estimator: Any, X: Any = None, *, ax: Axes | None = None) -> A
     by_class = is_classifier and model.n_kernels > KERNELS_SHOWN
     groups = (Groups.of_classes if by_class else Groups.of_kernels)(model, KERNELS_SHOWN)
     order = groups.classes.argmax(axis=1).argsort(kind="stable")
-    numbers, sizes, mixes, classes = (own[order] for own in groups)
+    numbers, sizes, mixes, classes = (field[order] for field in groups)
     try:
         found = profiles(estimator.fitted_, mixes, numeric_rows(estimator, X))
     except NotImplementedError:

@@ -155,11 +155,11 @@ def _read_fitted(f: Fields) -> Fitted:
     (schema, seen), model = _read_data(f["data"]), f["model"]
     ends = np.cumsum([len(member["r"]) for member in f["members"]]).tolist()
     _agree("kernels", model.n_kernels, ends[-1])
-    for own in filter(None, (model, f["refined"])):
-        _agree("classes", len(schema.classes), own.n_classes)
-        _agree("features", len(seen.low), own.encoding.n_columns)
+    for mixture in filter(None, (model, f["refined"])):
+        _agree("classes", len(schema.classes), mixture.n_classes)
+        _agree("features", len(seen.low), mixture.encoding.n_columns)
         try:
-            own.kernel_posterior(seen.low[None])
+            mixture.kernel_posterior(seen.low[None])
         except ValueError:
             raise ValueError(f"its parameters' shapes do not fit {len(seen.low)} features.") from None
     spans = map(slice, [0, *ends], ends)
@@ -170,7 +170,8 @@ def _read_fitted(f: Fields) -> Fitted:
         kernel=f["kernel"],
         refined=f["refined"],
         members=[
-            _read_member(own, model, span, len(ends)) for own, span in zip(f["members"], spans, strict=True)
+            _read_member(member, model, span, len(ends))
+            for member, span in zip(f["members"], spans, strict=True)
         ],
         n_kernels=f["n_kernels"],
         n_parameters=f["n_parameters"],
@@ -206,7 +207,7 @@ def _read_member(f: Fields, model: MixtureModel, kernels: slice, n_members: int)
     labelled = f["counts"] if f["labelled_counts"] is None else f["labelled_counts"]
     _agree(
         "kernels and classes",
-        *(own.shape for own in (point.weights, point.r, learned_r, f["counts"], labelled)),
+        *(matrix.shape for matrix in (point.weights, point.r, learned_r, f["counts"], labelled)),
     )
     state = State(point, f["objective"], f["statistics"], f["counts"], labelled)
     return Member(
@@ -258,12 +259,12 @@ def _write_tuned(tuned: Tuned) -> Fields:
         "data": _write_data(tuned.schema, tuned.seen),
         "voters": [
             {
-                "estimator": own.estimator,
-                "scale": own.scale,
-                "temperature": own.temperature,
-                "weight": own.weight,
+                "estimator": voter.estimator,
+                "scale": voter.scale,
+                "temperature": voter.temperature,
+                "weight": voter.weight,
             }
-            for own in tuned.voters
+            for voter in tuned.voters
         ],
         "temperature": tuned.temperature,
         "class_prior": tuned.class_prior,
@@ -275,14 +276,17 @@ def _write_tuned(tuned: Tuned) -> Fields:
 
 def _read_tuned(f: Fields) -> Tuned:
     schema, seen = _read_data(f["data"])
-    voters = [Voter(own["estimator"], own["scale"], own["temperature"], own["weight"]) for own in f["voters"]]
+    voters = [
+        Voter(voter["estimator"], voter["scale"], voter["temperature"], voter["weight"])
+        for voter in f["voters"]
+    ]
     _agree(
         "classes",
         len(schema.classes),
         len(f["class_prior"]),
-        *(len(own.estimator.classes_) for own in voters),
+        *(len(voter.estimator.classes_) for voter in voters),
     )
-    _agree("features", len(seen.low), *(own.estimator.n_features_in_ for own in voters))
+    _agree("features", len(seen.low), *(voter.estimator.n_features_in_ for voter in voters))
     return Tuned(
         schema=schema,
         seen=seen,

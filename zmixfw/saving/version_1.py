@@ -69,13 +69,13 @@ def _fitted(old: Fields, options: Fields) -> Fields:
         "model": OldModel(model.fields()),
         "members": [
             {
-                **own,
-                **own["state"],
-                "r": own["state"]["point"]["r"],
-                "learned_r": own["r"],
+                **member,
+                **member["state"],
+                "r": member["state"]["point"]["r"],
+                "learned_r": member["r"],
                 "trainer": resolve(Trainer, trainer) if trainer is not options["trainer"] else None,
             }
-            for own in training["members"]
+            for member in training["members"]
         ],
         "n_kernels": old["n_kernels_"],
         "n_parameters": count_parameters(
@@ -104,16 +104,22 @@ def _choice(table: Fields, kernel: Any, model: MixtureModel) -> Fields:
 
 def _counting_constants(kernel: Kernel) -> Kernel:
     if isinstance(kernel, Product):
-        return kernel.replace(parts=[(_counting_constants(own), columns) for own, columns in kernel.parts])
+        return kernel.replace(
+            parts=[(_counting_constants(family), columns) for family, columns in kernel.parts]
+        )
     return kernel.replace(constant_columns=()) if isinstance(kernel, ScaledKernel) else kernel
 
 
 def _on_scores(estimator: Any, knots: dict[int, Any]) -> Any:
     """The tuner mapped the columns itself, and clipped them. Nearly flat outer pieces do the same."""
-    flat = {c: np.column_stack([own[:, 0] - FAR, own, own[:, -1] + FAR]) for c, own in knots.items()}
+    flat = {
+        c: np.column_stack([pairs_of_column[:, 0] - FAR, pairs_of_column, pairs_of_column[:, -1] + FAR])
+        for c, pairs_of_column in knots.items()
+    }
     model = estimator.model_
     encoding = attrs.evolve(
-        model.encoding, findings={column: Finding(knots=own) for column, own in flat.items()}
+        model.encoding,
+        findings={column: Finding(knots=pairs_of_column) for column, pairs_of_column in flat.items()},
     )
     return estimator.holding(attrs.evolve(estimator.fitted_, model=EncodedModel.of(model, encoding)))
 
@@ -121,7 +127,8 @@ def _on_scores(estimator: Any, knots: dict[int, Any]) -> Any:
 def _tuned(old: Fields, options: Fields) -> Fields:
     pairs = zip(old["estimators_"], old["scales_"], strict=True)
     estimators = [
-        _on_scores(own, old["ranks_"]["knots"]) if scale == "ranks" else own for own, scale in pairs
+        _on_scores(estimator, old["ranks_"]["knots"]) if scale == "ranks" else estimator
+        for estimator, scale in pairs
     ]
     seen, names = old["estimators_"][0].fitted_.seen, ("estimator", "scale", "temperature", "weight")
     voters = zip(estimators, old["scales_"], old["temperatures_"], old["weights_"].tolist(), strict=True)

@@ -56,7 +56,10 @@ def _unwrapped(kernel: Any, columns: list[int], knots: dict[int, Array]) -> Any:
         knots |= {columns[place]: np.array(pairs) for place, pairs in kernel.knots.items()}
         return _unwrapped(kernel.family, columns, knots)
     if isinstance(kernel, Product):
-        parts = [(_unwrapped(family, [columns[c] for c in own], knots), own) for family, own in kernel.parts]
+        parts = [
+            (_unwrapped(family, [columns[c] for c in places], knots), places)
+            for family, places in kernel.parts
+        ]
         return kernel.replace(parts=parts)
     if isinstance(kernel, Pool):
         parts = [(_unwrapped(family, columns, knots), count) for family, count in kernel.parts]

@@ -30,8 +30,8 @@ def read_text(data: bytes, layout: Layout, expected: set[str], memory: Memory) -
     is_arff = _check_arff(_lines(data, encoding), layout.skip_rows or 0)
 
     def lines() -> Iterator[str]:
-        own = _lines(data, encoding)
-        return ("" if line.startswith("%") else line for line in own) if is_arff else own
+        decoded_lines = _lines(data, encoding)
+        return ("" if line.startswith("%") else line for line in decoded_lines) if is_arff else decoded_lines
 
     skip_rows, old_limit = layout.skip_rows or 0, csv.field_size_limit(2**31 - 1)  # rows have their own limit
     try:
@@ -178,10 +178,10 @@ def _find_delimiter(
             return "\t"
 
     def merit(delimiter: str) -> tuple[bool, float]:
-        own = _merit(tops[delimiter], delimiter)
+        score = _merit(tops[delimiter], delimiter)
         if memory.header:
-            return own > 0 and find_names(tops[delimiter], expected) is not None, own
-        return own > 0 and delimiter == known, own
+            return score > 0 and find_names(tops[delimiter], expected) is not None, score
+        return score > 0 and delimiter == known, score
 
     if any(merit(best := max(tops, key=merit))):
         return best

@@ -39,24 +39,30 @@ class _File:
         self.fields = {field.name.strip(): field for field in self.schema}
         pandas = self.schema.pandas_metadata or {}
         self.categories = {
-            own["field_name"] for own in pandas.get("columns", []) if own["pandas_type"] == "categorical"
+            column["field_name"]
+            for column in pandas.get("columns", [])
+            if column["pandas_type"] == "categorical"
         }
         # pandas stores an evenly spaced index as a range, with no column.
         indexes = pandas.get("index_columns", [])
         self.ranges = {
-            str(own["name"]).strip(): own
-            for own in indexes
-            if isinstance(own, dict)
-            and own["name"] is not None
-            and str(own["name"]).strip() not in self.fields
-            and len(range(own["start"], own["stop"], own["step"])) == self.n_rows
+            str(index["name"]).strip(): index
+            for index in indexes
+            if isinstance(index, dict)
+            and index["name"] is not None
+            and str(index["name"]).strip() not in self.fields
+            and len(range(index["start"], index["stop"], index["step"])) == self.n_rows
         }
         self.names = [*(name.strip() for name in self.schema.names), *self.ranges]
-        self.indexes = frozenset(own.strip() for own in indexes if isinstance(own, str)) | set(self.ranges)
+        self.indexes = frozenset(index.strip() for index in indexes if isinstance(index, str)) | set(
+            self.ranges
+        )
 
     def column(self, name: str) -> Column:
-        if own := self.ranges.get(name):
-            return _numbers(pa.chunked_array([np.arange(own["start"], own["stop"], own["step"])]))
+        if index_range := self.ranges.get(name):
+            return _numbers(
+                pa.chunked_array([np.arange(index_range["start"], index_range["stop"], index_range["step"])])
+            )
         try:
             return self._column(self.fields[name])
         except FAULTS as error:

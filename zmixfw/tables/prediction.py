@@ -37,7 +37,9 @@ def for_prediction(table: Table, columns: Columns, memory: Memory) -> Features:
         notes.append(
             f"Predicted for {table.listed(is_summary)} too, which may hold totals or other summaries."
         )
-    X = pd.DataFrame({own: cells[name] for own, name in zip(columns.names, found, strict=True)}, copy=False)
+    X = pd.DataFrame(
+        {feature: cells[name] for feature, name in zip(columns.names, found, strict=True)}, copy=False
+    )
     roles = dict.fromkeys(table.names, "not in the model") | {
         name: NUMERIC if name in numbers.columns else CATEGORICAL for name in found
     }
@@ -61,7 +63,7 @@ def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, note
     folded = {name_key(level): level for level in levels}
     # Older models took another spelling of a number for a new level, and so does text that is typed as such.
     is_loose = memory.format is not None and not (column.kind is Kind.TEXT and memory.format == "parquet")
-    by_value = {key: own for own in levels if is_loose and (key := _number_key(str(own))) is not None}
+    by_value = {key: level for level in levels if is_loose and (key := _number_key(str(level))) is not None}
     blank = column.marks(words)
     # NA is a level of a model that learnt it from a typed column.
     spelt = blank & among(column.texts, exact) & ~column.marks(words, usual=False)
@@ -73,14 +75,16 @@ def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, note
             notes.append(f"In {name!r}, {column.picked(spelt)} count as {taken}.")
 
     def level(text: str) -> Any:
-        own = exact.get(text, folded.get(name_key(text)))
-        key = _number_key(text) if own is None else None
-        return own if key is None else by_value.get(key)
+        matched = exact.get(text, folded.get(name_key(text)))
+        key = _number_key(text) if matched is None else None
+        return matched if key is None else by_value.get(key)
 
     known = np.full(len(column.texts), None, dtype=object)
     known[~blank] = [level(text) for text in column.picked(~blank)]
     if (is_new := (pd.isna(known) & ~column.gaps(words))[column.codes]).any():
-        foreign = (own for own in np.unique(column.codes[is_new]) if not column.texts[own].as_py().isascii())
+        foreign = (
+            code for code in np.unique(column.codes[is_new]) if not column.texts[code].as_py().isascii()
+        )
         if _borrows_encoding(table, memory) and (code := next(foreign, None)) is not None:
             raise ValueError(
                 f"{table.cell(name, int((column.codes == code).argmax()))} is a new level, or this table "
@@ -97,23 +101,23 @@ def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, note
 
 def _by_name(table: Table, columns: Columns, memory: Memory) -> list[str]:
     found = {name: table.match(name) for name in columns.names}
-    if absent := [name for name, own in found.items() if own is None]:
+    if absent := [name for name, match in found.items() if match is None]:
         hint = f" If it is not in {memory.encoding}, give --encoding." * _borrows_encoding(table, memory)
         raise ValueError(f"{table.path} lacks the columns {absent[:10]}, which the model needs.{hint}")
-    return [own for own in found.values() if own is not None]
+    return [match for match in found.values() if match is not None]
 
 
 def _by_place(table: Table, columns: Columns, trained_on: dict[str, str]) -> list[str]:
     """The table must have the training table's columns, with or without the label, or just the model's."""
-    own = [name for name in table.names if name not in table.indexes]
+    unindexed = [name for name in table.names if name not in table.indexes]
     layouts = (
         [name for name, role in trained_on.items() if role != INDEX],
         [name for name, role in trained_on.items() if role not in (INDEX, LABEL)],
         list(columns.names),
     )
     for names in layouts:
-        if len(names) == len(own):
-            places = dict(zip(names, own, strict=True))
+        if len(names) == len(unindexed):
+            places = dict(zip(names, unindexed, strict=True))
             return [places[name] for name in columns.names]
     widths = " or ".join(map(str, sorted({len(names) for names in layouts if names})))
-    raise ValueError(f"{table.path} has {len(own)} columns. To match them by place, it needs {widths}.")
+    raise ValueError(f"{table.path} has {len(unindexed)} columns. To match them by place, it needs {widths}.")

@@ -65,8 +65,8 @@ def _words(name: str) -> list[str]:
 
 
 def _is_named(name: str, words: set[str]) -> bool:
-    own = _words(name)
-    return bool(words & {*own[:1], *own[-1:]})
+    name_words = _words(name)
+    return bool(words & {*name_words[:1], *name_words[-1:]})
 
 
 def _is_named_as_index(table: Table, name: str) -> bool:

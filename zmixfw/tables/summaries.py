@@ -89,9 +89,9 @@ class _Search:
                 return True
             has_company = any(map(is_sure, foot))
             if self.maybe[row]:
-                return has_company or any(self._holds(row, body, own) for own in STATISTICS)
+                return has_company or any(self._holds(row, body, statistic) for statistic in STATISTICS)
             if self.is_odd[row] and has_company:
-                return any(self._holds(row, body, own, least=2) for own in STATISTICS)
+                return any(self._holds(row, body, statistic, least=2) for statistic in STATISTICS)
             is_suspect = self.is_odd[row] or (has_company and self.label is None)
             return is_suspect and self._holds(row, body, np.mean, least=2)
 

@@ -92,7 +92,7 @@ class Table:
         if (name := self.match(column)) is not None:
             return name
         if column == "last":  # Parquet stores an index after the columns
-            return next((own for own in reversed(self.names) if own not in self.indexes), self.names[-1])
+            return next((name for name in reversed(self.names) if name not in self.indexes), self.names[-1])
         if column.isdecimal() and 1 <= int(column) <= len(self.names):
             return self.names[int(column) - 1]
         listed = ", ".join(map(repr, self.names[:30])) + (", …" if len(self.names) > 30 else "")

@@ -42,7 +42,9 @@ def for_training(table: Table, wishes: Roles) -> tuple[Features, Memory]:
     advice = "Mend it, or give --missing WORD, --categorical COLUMN or --drop COLUMN."
     numbers = read_numbers(table, [name for name in guesses if guesses[name] == NUMERIC], advice)
     guesses |= {
-        name: number_role(table, name, own) for name, own in numbers.columns.items() if name not in given
+        name: number_role(table, name, column)
+        for name, column in numbers.columns.items()
+        if name not in given
     }
     roles = settled(table, guesses)
     used = {
@@ -94,7 +96,7 @@ def _labels(table: Table, name: str, unlabeled: str | None, notes: list[str]) ->
     classes = column.picked(~blank)
     if n_classes < 2:
         raise ValueError(f"The label column {name!r} needs at least two classes, and has {classes}.")
-    if column.kind is Kind.UNTYPED and (marks := [own for own in classes if own.casefold() in MISSING]):
+    if column.kind is Kind.UNTYPED and (marks := [label for label in classes if label.casefold() in MISSING]):
         notes.append(f"The labels {marks} count as classes. If they mean no label, name them with --missing.")
     if lone := column.picked(~blank & (column.counts == 1)):
         notes.append(f"The classes {lone[:10]} have one row each.")

@@ -36,13 +36,13 @@ class Workbook:
         main = {link.kind: link.part for link in self._links("").values()}["officeDocument"]
         links, self.epoch, self.recalculates = self._links(main), utils.datetime.WINDOWS_EPOCH, False
         self.sheets: dict[str, str] = {}
-        for _, tag, own, _ in self._entries(main):
+        for _, tag, attributes, _ in self._entries(main):
             if tag == "sheet":
-                link = links[next(value for key, value in own.items() if key.endswith(":id"))]
-                self.sheets |= {own["name"]: link.part} if link.kind == "worksheet" else {}
-            if own.get("date1904") in ("1", "true"):
+                link = links[next(value for key, value in attributes.items() if key.endswith(":id"))]
+                self.sheets |= {attributes["name"]: link.part} if link.kind == "worksheet" else {}
+            if attributes.get("date1904") in ("1", "true"):
                 self.epoch = utils.datetime.MAC_EPOCH
-            self.recalculates |= own.get("fullCalcOnLoad") in ("1", "true")
+            self.recalculates |= attributes.get("fullCalcOnLoad") in ("1", "true")
         parts = {link.kind: link.part for link in links.values()}
         self.strings = self._strings(parts["sharedStrings"]) if "sharedStrings" in parts else []
         self.date_styles = self._date_styles(parts["styles"]) if "styles" in parts else {}
@@ -110,11 +110,11 @@ class Workbook:
     def _links(self, part: str) -> dict[str, Link]:
         folder, name = posixpath.split(part)
         return {
-            own["Id"]: Link(
-                posixpath.basename(own["Type"]),
-                posixpath.normpath(posixpath.join(folder, own["Target"])).lstrip("/"),
+            attributes["Id"]: Link(
+                posixpath.basename(attributes["Type"]),
+                posixpath.normpath(posixpath.join(folder, attributes["Target"])).lstrip("/"),
             )
-            for _, tag, own, _ in self._entries(posixpath.join(folder, "_rels", f"{name}.rels"))
+            for _, tag, attributes, _ in self._entries(posixpath.join(folder, "_rels", f"{name}.rels"))
             if tag == "Relationship"
         }
 
@@ -132,11 +132,11 @@ class Workbook:
     def _date_styles(self, part: str) -> dict[str, bool]:
         """The styles that show a number as a date or time, and whether it is a duration."""
         formats, keys = {str(key): code for key, code in styles.numbers.BUILTIN_FORMATS.items()}, []
-        for parent, tag, own, _ in self._entries(part):
+        for parent, tag, attributes, _ in self._entries(part):
             if parent == "numFmts":
-                formats[own["numFmtId"]] = own["formatCode"][:255]
+                formats[attributes["numFmtId"]] = attributes["formatCode"][:255]
             elif (parent, tag) == ("cellXfs", "xf"):
-                keys.append(own.get("numFmtId"))
+                keys.append(attributes.get("numFmtId"))
         dates = {
             key: bool(styles.numbers.is_timedelta_format(code))
             for key, code in formats.items()

@@ -63,17 +63,17 @@ class _Sheet:
         waiting: list[tuple[int, str, float, bool]] = []
         runs: list[str] = []
         size = inline = 0
-        for parent, tag, own, text in self.book.elements(self.part):
+        for parent, tag, attributes, text in self.book.elements(self.part):
             if tag == "v" and parent == "c":
                 value = text
             elif tag == "c" and parent == "row":
                 column = (
-                    utils.column_index_from_string(own["r"].rstrip("0123456789"))
-                    if "r" in own
+                    utils.column_index_from_string(attributes["r"].rstrip("0123456789"))
+                    if "r" in attributes
                     else column + 1
                 )
                 if value or runs or is_formula:
-                    shown, number = self._value(own, "".join(runs) if runs else value, is_formula)
+                    shown, number = self._value(attributes, "".join(runs) if runs else value, is_formula)
                     if shown:
                         waiting.append((column, shown, number, is_formula))
                         limits.check("bytes of unpacked text", size := size + text_size(shown))
@@ -85,7 +85,7 @@ class _Sheet:
             elif tag == "f" and parent == "c":
                 is_formula = True
             elif tag == "row" and parent == "sheetData":
-                row, column = int(float(own.get("r", row + 1))), 0
+                row, column = int(float(attributes.get("r", row + 1))), 0
                 if waiting and not 0 < row <= LAST_ROW:
                     raise ValueError(f"it has cells in row {row:,}, and a sheet ends at {LAST_ROW:,}")
                 for cell in waiting:
@@ -94,7 +94,7 @@ class _Sheet:
             elif tag == "mergeCell":
                 if len(self.merges) > 4 * MAX_ENTRIES:
                     raise ValueError(f"it has over {MAX_ENTRIES:,} merged ranges")
-                left, top, right, bottom = utils.range_boundaries(own["ref"])
+                left, top, right, bottom = utils.range_boundaries(attributes["ref"])
                 self.merges.extend([left or 1, top or 1, right or 2**14, min(bottom or LAST_ROW, LAST_ROW)])
 
     def _value(self, cell: dict[str, str], value: str | None, is_formula: bool) -> tuple[str, float]:

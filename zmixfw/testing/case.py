@@ -42,11 +42,11 @@ def require(holds: Any, message: str) -> None:
 
 def require_close(found: Arrays, expected: Arrays, what: str, tolerance: float = 1e-6) -> None:
     for name, values in expected.items():
-        own, size = np.asarray(found[name]), abs(values[np.isfinite(values)]).max(initial=1)
-        same = own.shape == values.shape and np.allclose(
-            own, values, tolerance, tolerance + 1e-3 * tolerance * size
+        actual, size = np.asarray(found[name]), abs(values[np.isfinite(values)]).max(initial=1)
+        same = actual.shape == values.shape and np.allclose(
+            actual, values, tolerance, tolerance + 1e-3 * tolerance * size
         )
-        require(same, f"{what}: {name!r} is {own.ravel()[:4]}, not {values.ravel()[:4]}")
+        require(same, f"{what}: {name!r} is {actual.ravel()[:4]}, not {values.ravel()[:4]}")
 
 
 class Expectation(NamedTuple):
@@ -131,9 +131,9 @@ class Case:
     def known_runs(self, fit: Fit) -> list[tuple[Problem, Run]]:
         """Those whose objective the kit can work out for itself."""
         runs = [
-            (own, run)
-            for own, run in self.runs(fit)
-            if own.raises_likelihood and type(own.objective) is Objective
+            (run_problem, run)
+            for run_problem, run in self.runs(fit)
+            if run_problem.raises_likelihood and type(run_problem.objective) is Objective
         ]
         judge_if(runs, "the trainer raises an objective of its own")
         return runs
@@ -145,12 +145,17 @@ class Case:
         runs = self.known_runs(
             trainer.fit(self.problem(max_iter=300 if trainer is self.part else 120, tol=1e-9))
         )
-        return [(own, run.state.point) for own, run in runs if run.converged and own.is_monotone]
+        return [
+            (run_problem, run.state.point)
+            for run_problem, run in runs
+            if run.converged and run_problem.is_monotone
+        ]
 
     def optima(self) -> list[tuple[Problem, Point]]:
         """Where each run of a fit converged."""
         judge_if(
-            any(own.is_monotone for own, _ in self.known_runs(self.long_fit)), "the trainer is not monotone"
+            any(run_problem.is_monotone for run_problem, _ in self.known_runs(self.long_fit)),
+            "the trainer is not monotone",
         )
         judge_if(
             self.solver.tags.update_is_safe or self.situation != "large", "a search may stall at this scale"
@@ -165,7 +170,7 @@ class Case:
         if is_soft(problem):
             terms, resp = logsumexp(resp, axis=1), softmax(resp, axis=1)
         else:
-            terms, resp = problem.objective.assign(own := np.ascontiguousarray(resp.T)), own.T
+            terms, resp = problem.objective.assign(log_joint := np.ascontiguousarray(resp.T)), log_joint.T
         priors = self.kernel.log_prior(point.params).sum() + problem.constraint.log_prior(
             point.weights, point.r
         )
@@ -196,13 +201,13 @@ class Case:
             if name not in frozen and (chart := Chart({name: domain}, params)).origin.size:
                 up, down = (
                     np.array(
-                        [self.q(chart.from_free(chart.origin + own), resp) - here for own in sign * steps]
+                        [self.q(chart.from_free(chart.origin + move), resp) - here for move in sign * steps]
                     )
                     for steps in [STEP * np.eye(len(chart.tied))]
                     for sign in (1, -1)
                 )
-                for own in (up, down):
-                    own[chart.tied] = own[chart.tied].sum(axis=1, keepdims=True)
+                for side in (up, down):
+                    side[chart.tied] = side[chart.tied].sum(axis=1, keepdims=True)
                 slopes, bends = (
                     abs(up - down) / (2 * STEP * resp.sum()),
                     -(up + down) / (STEP**2 * resp.sum()),
@@ -241,13 +246,15 @@ class Case:
             if (integral := self.integral(self.chosen, supports)).is_one:
                 return supports, integral
         found = found or [(declared, self.integral(self.chosen, declared))]
-        return min(found, key=lambda own: (not own[1].is_reliable, abs(own[1].log_total)))
+        return min(found, key=lambda pair: (not pair[1].is_reliable, abs(pair[1].log_total)))
 
     @property
     def atoms(self) -> Array:
         """(d,): real columns with repeated values. Numerical integrals cannot see a point mass or a step."""
         repeats = (np.diff(np.sort(self.data.X, axis=0), axis=0) == 0).any(axis=0)
-        return np.asarray(repeats & [own.values == "real" and not own.binds_rows for own in self.measure[0]])
+        return np.asarray(
+            repeats & [support.values == "real" and not support.binds_rows for support in self.measure[0]]
+        )
 
     def _is_conditional(self, supports: list[Support]) -> bool:
         X, density = self.data.X, self.density(self.chosen)
@@ -262,7 +269,7 @@ class Case:
         """Two close rows on the line between these, of which only the first has a finite density."""
         density, whole = (
             self.density(self.chosen),
-            [own.values in ("whole", "seen") for own in self.measure[0]],
+            [support.values in ("whole", "seen") for support in self.measure[0]],
         )
         for _ in range(60):
             middle = np.where(whole, ((inner + outer) / 2).round(), (inner + outer) / 2)
@@ -312,7 +319,7 @@ def _narrower(declared: list[Support], X: Array) -> Iterator[list[Support]]:
         box, low=max(box.low, 0) if X.min() >= 0 else box.low, values="whole" if is_whole else "real"
     )
     if is_whole:
-        yield from ([own] * len(declared) for own in (box, attrs.evolve(box, total="given")))
+        yield from ([support] * len(declared) for support in (box, attrs.evolve(box, total="given")))
     elif np.allclose(totals, totals[0]):
         yield [attrs.evolve(box, total=float(totals[0]), open=True)] * len(declared)
     elif np.allclose(np.linalg.norm(X, axis=1), 1):
@@ -321,5 +328,5 @@ def _narrower(declared: list[Support], X: Array) -> Iterator[list[Support]]:
 
 def _with_covariates(declared: list[Support]) -> Iterator[list[Support]]:
     given = [Support(values="given")] * (len(declared) - 1)
-    if given and not any(own.binds_rows or own.values == "given" for own in declared):
+    if given and not any(support.binds_rows or support.values == "given" for support in declared):
         yield from ([*given, declared[-1]], [declared[0], *given])

@@ -53,7 +53,7 @@ def _require_alike(drawn: Array, integral: Integral, columns: list[int]) -> None
     for corner in np.quantile(drawn, [0.1, 0.5, 0.9], axis=0, method="lower") + 1e-9:
         for some in [*([c] for c in columns), *pairwise(columns), columns]:
             share, mass = (
-                (own[:, some] <= corner[list(some)]).all(axis=1) for own in (drawn, integral.points)
+                (rows[:, some] <= corner[list(some)]).all(axis=1) for rows in (drawn, integral.points)
             )
             found, wanted = share.mean(), integral.shares @ mass
             margin = 0.005 + np.sqrt(max(wanted * (1 - wanted), found * (1 - found))) * (
@@ -79,7 +79,10 @@ def sampler_follows_density(case: Case) -> None:
     _require_seeded(lambda rng: case.kernel.sample(params, kernels[:200], rng))
     supports, integral = case.measure
     judge_if(not case.atoms.any(), ATOMS)
-    judge_if(not any("given" in (own.values, own.total) for own in supports), "the density is conditional")
+    judge_if(
+        not any("given" in (support.values, support.total) for support in supports),
+        "the density is conditional",
+    )
     _require_alike(drawn[kernels == case.chosen], integral, list(range(len(supports))))
 
 
@@ -87,13 +90,15 @@ def _gap(case: Case, j: int, n_more: int = 0) -> tuple[Array, int, Integral]:
     """A row with a missing cell and `n_more` others, its column, and kernel j's integral over that cell."""
     judge_if(case.kernel.tags.allows_missing, "the family takes no missing cells")
     supports = case.measure[0]
-    columns = [c for c, own in enumerate(supports) if own.values != "given" and not own.binds_rows]
+    columns = [
+        c for c, support in enumerate(supports) if support.values != "given" and not support.binds_rows
+    ]
     judge_if(columns, "no cell is free of the others")
     judge_if(columns := [c for c in columns if not case.atoms[c]], ATOMS)
     column = columns[-1 - case.data.seed % min(len(columns), 3)]
     row = case.data.X[case.data.clusters == case.chosen][:1].copy()
     row[0, [column, *[c for c in columns if c != column][:n_more]]] = np.nan
-    alone = [own if c == column else Support(values="given") for c, own in enumerate(supports)]
+    alone = [support if c == column else Support(values="given") for c, support in enumerate(supports)]
     return row, column, case.integral(j, alone, row)
 
 
@@ -154,7 +159,9 @@ def drawn_cells_follow_density(case: Case) -> None:
     _require_seeded(lambda rng: case.kernel.draw_missing(params, rows[:400], kernels[:400], rng))
     _require_alike(drawn[1::2], integral, [column])
     supports, whole = case.measure
-    is_free = not case.atoms.any() and not any(own.values == "given" or own.binds_rows for own in supports)
+    is_free = not case.atoms.any() and not any(
+        support.values == "given" or support.binds_rows for support in supports
+    )
     if is_free and whole.is_reliable:  # the cells of an empty row must also go together as they should
         drawn = case.kernel.draw_missing(params, np.full(rows.shape, np.nan), kernels, case.rng)
         _require_alike(drawn[1::2], whole, list(range(len(supports))))
@@ -170,7 +177,7 @@ def parameter_count_is_right(case: Case) -> None:
     for count, frozen in [(1, []), (n_kernels, []), *((n_kernels, [name]) for name in domains)]:
         params = take(case.start.params, slice(count))
         sizes = _singular_values(
-            case, Chart({n: own for n, own in domains.items() if n not in frozen}, params)
+            case, Chart({n: domain for n, domain in domains.items() if n not in frozen}, params)
         )
         judge_if(not ((sizes > 1e-7) & (sizes < 1e-4)).any(), "the rank of the scores is not clear")
         rank, claimed = int((sizes > 1e-6).sum()), case.kernel.n_parameters(params, frozen)
@@ -187,8 +194,8 @@ def _singular_values(case: Case, chart: Chart) -> Array:
     slopes = derivatives(lambda moved: case.kernel.log_density(moved, points), chart)
     slopes[~np.isfinite(slopes)] = 0
     slopes = slopes / (1 + np.linalg.norm(slopes, axis=0))  # or else far rows would drown the others
-    own = [slopes[~chart.tied] * (np.arange(n_kernels) == j) for j in range(n_kernels)]
-    scores = np.vstack([slopes[chart.tied], *own]).reshape(-1, len(points) * n_kernels)
+    directions = [slopes[~chart.tied] * (np.arange(n_kernels) == j) for j in range(n_kernels)]
+    scores = np.vstack([slopes[chart.tied], *directions]).reshape(-1, len(points) * n_kernels)
     scores /= np.linalg.norm(scores, axis=1, keepdims=True) + 1e-3
     return np.linalg.svd(scores, compute_uv=False) if len(scores) else np.empty(0)
 
@@ -208,8 +215,10 @@ def kernels_are_independent(case: Case) -> None:
     require_close(
         found, {"log_density": alone, "log_prior": case.kernel.log_prior(params)}, "from the evaluator"
     )
-    sums, own = evaluator(X, slice(None))[1](resp.T), summarise(resp.T[last])
-    require_close(take(sums, last), {name: own[name] for name in own if name in sums}, "one kernel alone")
+    sums, last_sums = evaluator(X, slice(None))[1](resp.T), summarise(resp.T[last])
+    require_close(
+        take(sums, last), {name: last_sums[name] for name in last_sums if name in sums}, "one kernel alone"
+    )
     require_close(evaluator.finish(sums), case.solver.statistics(params, X, resp), "from the evaluator")
     problem = case.problem(np.full(len(X), 2.0))
     state = problem.expect(point := problem.point(params, case.start.weights))

@@ -48,7 +48,9 @@ class Examples:
         """The smallest first."""
         if not self._made:
             made = [case for situation in SITUATIONS[self.part.kind] for case in self._of(situation)]
-            self._made.extend(sorted(made, key=lambda own: (own.situation != "plain", own.data.X.size)))
+            self._made.extend(
+                sorted(made, key=lambda example: (example.situation != "plain", example.data.X.size))
+            )
         return self._made
 
     def _of(self, situation: str) -> list[Case]:
@@ -114,5 +116,7 @@ class Examples:
         if situation == "wide":
             return kernel.supports(WIDE if type(kernel).update is not Kernel.update else WIDE_FOR_ASCENT)
         usual = kernel.supports(self.n_features or 3)
-        least = 1 + (situation != "plain" or any(own.binds_rows or own.values == "given" for own in usual))
+        least = 1 + (
+            situation != "plain" or any(support.binds_rows or support.values == "given" for support in usual)
+        )
         return kernel.supports(self.n_features or draw(least, 3))

@@ -33,10 +33,10 @@ def start_follows_responsibilities(case: Case) -> None:
     judge_if(
         case.kernel.n_parameters(params) and not case.has_moving_edge, "the family has no place to learn"
     )
-    own, swapped = (
+    unswapped, swapped = (
         case.q(start, resp).sum() for start in (params, case.kernel.init(X, np.roll(resp, 1, axis=1)))
     )
-    require(own > swapped, "kernels fit their rows no better than if they had started from other rows")
+    require(unswapped > swapped, "kernels fit their rows no better than if they had started from other rows")
 
 
 def _kernels_differ(case: Case) -> bool:
@@ -125,10 +125,10 @@ def empty_kernels_do_no_harm(case: Case) -> None:
     resp[:, -1] = 0
     stats = solver.statistics(params, case.data.X, resp)
     require(
-        all(np.isfinite(own).all() for own in stats.values()), "an empty kernel's statistics are not finite"
+        all(np.isfinite(sums).all() for sums in stats.values()), "an empty kernel's statistics are not finite"
     )
     new, alone = solver.update(params, stats), solver.update(take(params, slice(-1)), take(stats, slice(-1)))
-    if all(np.isfinite(own[-1]).all() for own in new.values()):
+    if all(np.isfinite(values[-1]).all() for values in new.values()):
         require(_is_inside(case, new), f"the empty kernel gets {take(new, np.array(-1))}")
     if case.kernel.is_separable:
         require_close(take(new, slice(-1)), alone, "beside an empty kernel", 1e-4)

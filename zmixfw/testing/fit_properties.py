@@ -23,12 +23,15 @@ from zmixfw.testing.scheme_properties import require_best
 def _values(fit: Fit) -> Arrays:
     points = [member.state.point for member in fit.members]
     named = [{**point.params, "weights": point.weights, "r": point.r} for point in points]
-    return {name: np.concatenate([own[name] for own in named]) for name in named[0]}
+    return {name: np.concatenate([arrays[name] for arrays in named]) for name in named[0]}
 
 
 def weights_equal_repetition(case: Case) -> None:
     """A statistic or an update counts rows, or ignores the size of the weights that it is given."""
-    judge_if(all(own.is_monotone for own, _ in case.runs(case.long_fit)), "the trainer is not monotone")
+    judge_if(
+        all(run_problem.is_monotone for run_problem, _ in case.runs(case.long_fit)),
+        "the trainer is not monotone",
+    )
     judge_if(case.solver.tags.update_is_safe or case.situation != "large", "a search magnifies rounding here")
     data, weights = case.data, case.rng.integers(1, 4, len(case.data.X))
     rows = np.repeat(np.arange(len(weights)), weights)
@@ -91,7 +94,7 @@ def steps_make_progress(case: Case) -> None:
     require(not np.isin(moved, case.start.params["means"]).all(), "no kernel moves")
     start = case.problem().point(case.start.params, case.start.weights).weights
     is_plain = (
-        all(own.raises_likelihood for own, _ in case.runs(case.long_fit))
+        all(run_problem.raises_likelihood for run_problem, _ in case.runs(case.long_fit))
         and len(case.long_fit.runs[0].history) > 1
     )
     if is_plain and not case.constraint.defines("update") and ((start > 0).sum(axis=0) > 1).any():
@@ -134,8 +137,8 @@ def converged_fit_is_stationary(case: Case) -> None:
 def _require_settled(problem: Problem, point: Point, counts: Any, labelled: Any) -> None:
     scheme, weights, r = problem.constraint, point.weights, point.r
     for what, values, update, rows, prior in (
-        ("the weight", weights, scheme.update, counts, lambda own: scheme.log_prior(own, r)),
-        ("the r", r, scheme.update_r, labelled, lambda own: scheme.log_prior(weights, own)),
+        ("the weight", weights, scheme.update, counts, lambda moved: scheme.log_prior(moved, r)),
+        ("the r", r, scheme.update_r, labelled, lambda moved: scheme.log_prior(weights, moved)),
     ):
         # The r of a kernel without rows is free to drift.
         changes = abs(update(values, rows) - values) * (rows.sum(axis=1, keepdims=True) > 1)
@@ -165,7 +168,9 @@ def z_model_is_stationary_when_shared(case: Case) -> None:
 
 def weights_are_valid(case: Case) -> None:
     """An update normalises along the wrong axis: each column of weights sums to 1, and r lies in [0, 1]."""
-    for state in [run.state for run in case.long_fit.runs] + [own.state for own in case.long_fit.members]:
+    for state in [run.state for run in case.long_fit.runs] + [
+        member.state for member in case.long_fit.members
+    ]:
         weights, r = state.point.weights, state.point.r
         require((weights >= 0).all() and np.allclose(weights.sum(axis=0), 1), f"the weights are {weights}")
         require(((r >= 0) & (r <= 1 + 1e-9)).all(), f"r is {r}")
@@ -209,10 +214,12 @@ def fits_repeat_and_resume(case: Case) -> None:
     """A step keeps state or draws random numbers of its own. Use state.memory and state.rng."""
     marks: list[list[Mark]] = []
     settings: dict[str, Any] = {"init": "auto", "n_init": 2, "max_iter": 4}
-    expected = _values(case.fit(journal=Journal(lambda *own: marks.append(list(own[-1].marks))), **settings))
+    expected = _values(
+        case.fit(journal=Journal(lambda *arguments: marks.append(list(arguments[-1].marks))), **settings)
+    )
     require_close(_values(case.fit(**settings)), expected, "in a second fit with the same seed", 1e-9)
     require(marks, "the fit never reports a step: run its loops through zmixfw.engine.run")
-    if all(own.is_monotone for own, _ in case.runs(case.long_fit)):
+    if all(run_problem.is_monotone for run_problem, _ in case.runs(case.long_fit)):
         resumed = case.fit(journal=Journal(lambda *_: None, marks[len(marks) // 2 - 1]), **settings)
         require_close(_values(resumed), expected, "after a checkpoint", 1e-7)
 

@@ -100,8 +100,8 @@ class _Space:
 
     def rows(self, free: Array, given: Array) -> tuple[Array, Array]:
         X, volumes = given.copy(), np.zeros(len(free))
-        for axis, own in zip(self.axes, free.T, strict=True):
-            X[:, axis.column], volume = axis.cells(own)
+        for axis, coordinates in zip(self.axes, free.T, strict=True):
+            X[:, axis.column], volume = axis.cells(coordinates)
             volumes += volume
         for norm, columns in self.spheres:
             radii = np.linalg.norm(X[:, columns], axis=1)

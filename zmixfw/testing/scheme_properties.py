@@ -22,7 +22,9 @@ def labels_are_only_names(case: Case) -> None:
     require(np.array_equal(first, again), "two calls of init give different matrices")
     judge_if(case.classes.tolist() == list(range(shape[1])), "the labels were given")
     # An option such as a list of groups may name the labels, and a refusal of others is then right.
-    may_name = any(isinstance(own, list | tuple | dict) and len(own) for own in scheme.get_params().values())
+    may_name = any(
+        isinstance(value, list | tuple | dict) and len(value) for value in scheme.get_params().values()
+    )
     for classes in (10 * case.classes + 7, np.array([f"class {k}" for k in case.classes])):
         try:
             starting_r(scheme.bind(classes), shape[0], classes)
@@ -40,7 +42,7 @@ def require_best(
     for j, k in np.argwhere(counts > 1e-3):
         nudge = np.zeros(counts.shape)
         nudge[j, k] = NUDGE
-        up, down = (respond(counts * (1 + own)) for own in (nudge, -nudge))
+        up, down = (respond(counts * (1 + change)) for change in (nudge, -nudge))
         change = xlogy(counts, up.clip(1e-300) / down.clip(1e-300)).sum() + prior(up) - prior(down)
         slope = abs(change) / (2 * NUDGE) / counts.sum()
         require(
@@ -65,14 +67,14 @@ def updates_reach_their_optimum(case: Case) -> None:
     for size in (30, 0.3):  # with few rows, even a weak prior decides
         counts = size * case.rng.uniform(0.1, 3, r.shape) * (r > 0)
 
-        def best_weights(own: Array) -> Array:
-            return _settled(scheme.update, weights, own)
+        def best_weights(given: Array) -> Array:
+            return _settled(scheme.update, weights, given)
 
-        def best_r(own: Array) -> Array:
-            return _settled(scheme.update_r, r, own)
+        def best_r(given: Array) -> Array:
+            return _settled(scheme.update_r, r, given)
 
-        require_best("the weight", counts, best_weights, lambda own: scheme.log_prior(own, r))
-        require_best("the r", counts, best_r, lambda own: scheme.log_prior(weights, own))
+        require_best("the weight", counts, best_weights, lambda given: scheme.log_prior(given, r))
+        require_best("the r", counts, best_r, lambda given: scheme.log_prior(weights, given))
 
 
 def empty_kernels_keep_weights_valid(case: Case) -> None:

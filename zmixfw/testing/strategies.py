@@ -111,7 +111,7 @@ def data_from(
         y[rng.random(len(X)) < 1 / 3] = -1
     y[:n_classes] = np.arange(n_classes)
     if situation == "gaps":
-        may_lack = True if cluster else np.array([own.values != "given" for own in supports])
+        may_lack = True if cluster else np.array([support.values != "given" for support in supports])
         X[1:][(rng.random(X[1:].shape) < 0.15) & may_lack] = np.nan
     return LabelledData(X, y, clusters, seed)
 

@@ -50,8 +50,8 @@ class LambdaAveraging(Trainer):
             constraint.validate()
         trainer, fits = resolve(Trainer, self.trainer), []
         for place, constraint in enumerate(constraints):
-            own = problem.replace(constraint=constraint, init=self._init(problem, place))
-            fits.append(trainer.fit(own, start and own.point(start.params, start.weights)))
+            lam_problem = problem.replace(constraint=constraint, init=self._init(problem, place))
+            fits.append(trainer.fit(lam_problem, start and lam_problem.point(start.params, start.weights)))
         return Fit([m for fit in fits for m in fit.members], [run for fit in fits for run in fit.runs])
 
     def _init(self, problem: Problem, place: int) -> Any:
@@ -59,5 +59,7 @@ class LambdaAveraging(Trainer):
         init, size = problem.init, problem.n_kernels
         if not isinstance(init, MixtureModel) or init.n_kernels != len(self.lams) * size:
             return init
-        own = slice(place * size, (place + 1) * size)
-        return MixtureModel(init.kernel, take(init.params, own), init.weights[own] / init.weights[own].sum(0))
+        kernels = slice(place * size, (place + 1) * size)
+        return MixtureModel(
+            init.kernel, take(init.params, kernels), init.weights[kernels] / init.weights[kernels].sum(0)
+        )

@@ -71,13 +71,13 @@ class Trainer(Part):
     def fit(self, problem: Problem, start: Point | None = None) -> Fit:
         """Run to convergence under the problem's scheme, and then under each successor that it names."""
         self.check(problem := self.prepared(problem))
-        return self.fit_from(problem, start or self.start(problem), is_own_start=start is None)
+        return self.fit_from(problem, start or self.start(problem), renumbers=start is None)
 
-    def fit_from(self, problem: Problem, start: Point, is_own_start: bool) -> Fit:
+    def fit_from(self, problem: Problem, start: Point, renumbers: bool) -> Fit:
         """The runs of `fit`. Kernels are numbered by the usual rule unless the user gave the start."""
         problem = self.prepared(problem)
         runs = [run(problem, self.step, start)]
-        if is_own_start and isinstance(problem.init, str):
+        if renumbers and isinstance(problem.init, str):
             runs[0] = attrs.evolve(runs[0], state=numbered(problem, runs[0].state))
         learned_r = runs[0].state.point.r
         while successor := _successor(problem, runs[-1].state):

@@ -36,8 +36,8 @@ class Conditional(Objective):
         joint = point.weights * totals / totals.sum()
         with np.errstate(all="ignore"):
             value, *sums = problem.rows.reduce(partial(_both_sides, evaluator, joint), _merge)
-        own, overall = (problem.kernel.slopes(point.params, evaluator.finish(side)) for side in sums)
-        slopes = np.hstack([own[name] - overall[name] for name in self.chart.domains])
+        given_class, overall = (problem.kernel.slopes(point.params, evaluator.finish(side)) for side in sums)
+        slopes = np.hstack([given_class[name] - overall[name] for name in self.chart.domains])
         offset, nothing = self.chart.to_free(point.params) - self.chart.origin, np.zeros_like(joint)
         value -= self.stiffness / 2 * (offset**2).sum()
         return State(
@@ -51,11 +51,14 @@ _Sides = tuple[float, Arrays, Arrays]
 def _both_sides(evaluator: Evaluator, joint: Array, batch: Batch) -> _Sides:
     """Σ log P(k | x), and the statistics of the rows given their classes and without them."""
     total: _Sides = 0.0, {}, {}
-    own, overall = log(joint), log(joint.sum(axis=1, keepdims=True))
+    given_class, overall = log(joint), log(joint.sum(axis=1, keepdims=True))
     for start, stop in (span for span in batch.runs if batch.labels[span[0]] >= 0):
         for rows in slices(start, stop, min(evaluator.block_rows, max(CACHE_VALUES // len(joint), 64))):
             densities, summarise = evaluator(batch.X[rows], slice(None))
-            sides = densities + own[:, batch.labels[start], None], np.add(densities, overall, out=densities)
+            sides = (
+                densities + given_class[:, batch.labels[start], None],
+                np.add(densities, overall, out=densities),
+            )
             terms = softmax(sides[0]) - softmax(sides[1])
             if batch.weights is not None:
                 for values in (terms, *sides):
@@ -71,7 +74,7 @@ def _merge(left: _Sides, right: _Sides) -> _Sides:
 class Discriminative(Trainer):
     """Fits, then raises Σ log P(k | x) by L-BFGS, under a penalty on leaving that fit.
 
-    It moves the parameters for which the family gives `slopes`: the chances of levels and spikes, and
+    It moves the parameters for which the family gives `slopes`: the probabilities of levels and spikes, and
     Gaussian means. That mends the harm of treating a kernel's columns as independent, as logistic regression
     mends naive Bayes. The result is still a mixture, but describes the rows a little less well.
 
@@ -104,14 +107,14 @@ class Discriminative(Trainer):
             first = resolve(Trainer, self.trainer).fit(problem, start)
         members, runs = [], list(first.runs)
         for member in first.members:
-            point, own = (
+            point, member_problem = (
                 member.state.point,
                 problem.replace(constraint=member.constraint, objective=member.objective or Objective()),
             )
             stats = member.state.statistics
             movable = (
                 problem.kernel.slopes(point.params, stats)
-                if own.solver.tags.update_is_safe and len(problem.classes) > 1
+                if member_problem.solver.tags.update_is_safe and len(problem.classes) > 1
                 else {}
             )
             if domains := {name: domain for name, domain in problem.free_domains.items() if name in movable}:
@@ -119,7 +122,7 @@ class Discriminative(Trainer):
                 runs.append(run(problem.replace(objective=objective), self._climb, point))
                 member = attrs.evolve(
                     member,
-                    state=own.expect(runs[-1].state.point),
+                    state=member_problem.expect(runs[-1].state.point),
                     converged=member.converged and runs[-1].converged,
                 )
             members.append(member)

@@ -75,7 +75,7 @@ class Split(Trainer):
         return Fit([attrs.evolve(fit.members[0], parents=parents)], fit.runs)
 
 
-def _merit(problem: Problem, fit: Fit) -> float:
+def _score(problem: Problem, fit: Fit) -> float:
     model = fit.model(problem)
     return discrimination(problem.rows, model) - problem.kernel.n_parameters(model.params, problem.frozen)
 
@@ -87,13 +87,13 @@ def _refit(problem: Problem, trainer: Trainer, move: _Move) -> Fit:
 
 def _repair(problem: Problem, trainer: Trainer, fit: Fit, budget: int) -> tuple[Fit, Array] | None:
     """The first refit that does better, and the old kernel behind each of its kernels."""
-    bar = _merit(problem, fit) + 1
+    bar = _score(problem, fit) + 1
     trial = problem.replace(max_iter=min(TRIAL_STEPS, problem.max_iter), journal=None)
     for moves in _proposals(problem, fit.members[0].state, budget):
-        merits = [_merit(problem, _refit(trial, trainer, move)) for move in moves]
-        if merits and max(merits) > bar:
-            move = moves[int(np.argmax(merits))]
-            if _merit(problem, repaired := _refit(problem, trainer, move)) > bar:
+        scores = [_score(problem, _refit(trial, trainer, move)) for move in moves]
+        if scores and max(scores) > bar:
+            move = moves[int(np.argmax(scores))]
+            if _score(problem, repaired := _refit(problem, trainer, move)) > bar:
                 return repaired, move.origins
     return None
 
@@ -136,13 +136,13 @@ def _gifts(point: Point, j: int, classes: Array) -> Iterator[_Move]:
 def _halvings(problem: Problem, point: Point) -> Iterator[_Move]:
     """Each of the kernels that meet most misclassified rows is cut into a doubtful and a sure half."""
     survey, model, n_kernels = problem.survey, problem.model(point), len(point.r)
-    own = survey.labels[:, None] == np.arange(model.n_classes)
-    doubt = np.where(own, -np.inf, model.class_log_posterior(survey.X)).max(axis=1)
+    is_in_class = survey.labels[:, None] == np.arange(model.n_classes)
+    log_rival = np.where(is_in_class, -np.inf, model.class_log_posterior(survey.X)).max(axis=1)
     resp = model.kernel_posterior(survey.X, survey.labels) * survey.weights[:, None]
     exposure = resp + model.kernel_posterior(survey.X) * survey.weights[:, None]
-    blame = (np.exp(doubt) * (survey.labels >= 0)) @ exposure * (resp.sum(axis=0) > 1)
+    blame = (np.exp(log_rival) * (survey.labels >= 0)) @ exposure * (resp.sum(axis=0) > 1)
     for j in np.argsort(-blame, kind="stable")[: min(KERNELS_TRIED, np.count_nonzero(blame))]:
-        sides = doubt > np.quantile(doubt, 0.5, weights=resp[:, j], method="inverted_cdf")
+        sides = log_rival > np.quantile(log_rival, 0.5, weights=resp[:, j], method="inverted_cdf")
         halves = resp[:, j, None] * np.where(sides[:, None] == np.arange(2), 0.99, 0.01)
         origins = np.append(np.arange(n_kernels), j)
         params = {name: values[origins] for name, values in point.params.items()}

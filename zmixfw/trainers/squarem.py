@@ -64,9 +64,13 @@ def _by_secants(
 ) -> tuple[dict[str, Array], list[Point | None]]:
     """The latest pairs of EM steps, and leaps to where they say that the steps would die out."""
     chart, end = Chart(problem.free_domains, path[0].params), path[2]
-    places = [np.hstack([chart.to_free(own.params), np.sqrt(own.weights), np.sqrt(own.r)]) for own in path]
+    places = [
+        np.hstack([chart.to_free(point.params), np.sqrt(point.weights), np.sqrt(point.r)]) for point in path
+    ]
     changes = dict(zip(("firsts", "seconds"), np.diff(places, axis=0).reshape(2, -1), strict=True))
-    firsts, seconds = (np.vstack([*memory.get(name, ()), own])[-SECANTS:] for name, own in changes.items())
+    firsts, seconds = (
+        np.vstack([*memory.get(name, ()), change])[-SECANTS:] for name, change in changes.items()
+    )
     memory, norms = {"firsts": firsts, "seconds": seconds}, np.linalg.norm(firsts, axis=1, keepdims=True)
     if len(firsts) < 2 or not norms.all() or not np.isfinite(norms).all():
         return memory, []
@@ -74,7 +78,9 @@ def _by_secants(
     direction = np.linalg.lstsq(u @ (u - v).T, u @ firsts[-1], rcond=1e-13)[0] @ v
     direction = np.sign(direction @ firsts[-1]) * direction.reshape(places[0].shape)
     cuts = np.cumsum([chart.origin.shape[1], end.r.shape[1]])
-    return memory, [_landing(chart, path, *np.hsplit(places[1] + own * direction, cuts)) for own in (1, 0.2)]
+    return memory, [
+        _landing(chart, path, *np.hsplit(places[1] + share * direction, cuts)) for share in (1, 0.2)
+    ]
 
 
 def _landing(

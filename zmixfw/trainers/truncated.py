@@ -70,7 +70,7 @@ class Automatic(Squarem):
         usable = (starting_r(problem.constraint, problem.n_kernels, problem.classes) > 0).sum(axis=0)
         if usable.mean() < MANY_KERNELS or usable.mean() * problem.survey.totals.sum() < MANY_PAIRS:
             self.check(problem)
-            return self.fit_from(problem, start or self.start(problem), is_own_start=start is None)
+            return self.fit_from(problem, start or self.start(problem), renumbers=start is None)
         truncated, survey = Truncated(), problem.survey
         point = start or truncated.start(problem)
         shares = problem.model(point).kernel_posterior(survey.X[::16], survey.labels[::16])

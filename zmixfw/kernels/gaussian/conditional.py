@@ -23,16 +23,16 @@ class Conditional:
     Attributes:
         deviations: (m, d, n), each row less each mean, with missing cells at their conditional expectation.
         log_peak: (m, n), the conditional log-density of the missing cells at that expectation.
-        spared: (m, n), the part of tr(P D) that falls away with the missing cells: tr(C (P D P)[m, m]).
+        unobserved_penalty: (m, n), the part of tr(P D) that falls away with the missing cells: tr(C (P D P)[m, m]).
     """
 
     def __init__(self, X: Array, means: Array, precisions: Array, rounding: Array | None = None) -> None:
         self.precisions, self.rounding = precisions, rounding
-        self.blurs = None if rounding is None else precisions * rounding @ precisions
+        self.rounding_curvatures = None if rounding is None else precisions * rounding @ precisions
         (m, d), n, gaps = means.shape, len(X), np.isnan(X.T)
         self.deviations = np.subtract(np.where(gaps, 0, X.T), means[:, :, None], out=np.empty((m, d, n)))
         self.deviations *= np.ascontiguousarray(~gaps, dtype=float)
-        self.log_peak, self.spared = found = np.zeros((2, m, n))
+        self.log_peak, self.unobserved_penalty = found = np.zeros((2, m, n))
         self.pulls = pulls = precisions @ self.deviations
         sizes = gaps.sum(axis=0)
         self.loops = loops_for(0 if _are_alike(gaps) else m * int(sizes @ sizes) // 4, "gap_loops")
@@ -42,21 +42,21 @@ class Conditional:
             self.loops.condition(*self._matrices(), rows, columns, pulls, self.deviations, found)
         if self.loops:
             self.log_peak = (self.log_peak - sizes * LOG_2PI) / 2
-        for rows, patterns, own in self.groups:
-            places, cells = _places(patterns, d), (slice(None), patterns.take(own, axis=1), rows)
+        for rows, patterns, row_patterns in self.groups:
+            places, cells = _places(patterns, d), (slice(None), patterns.take(row_patterns, axis=1), rows)
             covariances, log_volumes = _invert(_blocks(precisions, places))
-            guesses = np.einsum("ijmb,mjb->mib", covariances.take(own, axis=3), pulls[cells])
+            guesses = np.einsum("ijmb,mjb->mib", covariances.take(row_patterns, axis=3), pulls[cells])
             self.deviations[cells] = -guesses
-            self.log_peak[:, rows] = (log_volumes.take(own, axis=1) - len(patterns) * LOG_2PI) / 2
-            if self.blurs is not None:
-                self.spared[:, rows] = np.einsum(
-                    "ijmp,ijmp->mp", covariances, _blocks(self.blurs, places)
-                ).take(own, 1)
+            self.log_peak[:, rows] = (log_volumes.take(row_patterns, axis=1) - len(patterns) * LOG_2PI) / 2
+            if self.rounding_curvatures is not None:
+                self.unobserved_penalty[:, rows] = np.einsum(
+                    "ijmp,ijmp->mp", covariances, _blocks(self.rounding_curvatures, places)
+                ).take(row_patterns, 1)
 
     def _matrices(self) -> tuple[Array, Array]:
         return np.ascontiguousarray(self.precisions), np.empty(
             (0, 0, 0)
-        ) if self.blurs is None else self.blurs
+        ) if self.rounding_curvatures is None else self.rounding_curvatures
 
     def distances(self) -> Array:
         """Squared Mahalanobis distances (m, n) of the observed cells."""
@@ -69,8 +69,8 @@ class Conditional:
         (m, d, _), carried = self.deviations.shape, np.zeros_like(self.precisions)
         first, second = np.empty((m, d)), np.empty((m, d, d))
         is_felt = resp > UNFELT * resp.max(axis=0)
-        for j, own in enumerate(is_felt):
-            rows = np.flatnonzero(own)
+        for j, selector in enumerate(is_felt):
+            rows = np.flatnonzero(selector)
             roots = np.sqrt(weights[j].take(rows))
             scaled = self.deviations[j].take(rows, axis=1) * roots
             first[j], second[j] = scaled @ roots, scaled @ scaled.T
@@ -78,19 +78,22 @@ class Conditional:
         def scatter(values: Array, places: Array) -> Array:
             return np.bincount(places.ravel(), values.ravel(), second.size).reshape(second.shape)
 
-        for rows, patterns, own in self.groups:
-            firsts = np.flatnonzero(np.diff(own, prepend=-1))
+        for rows, patterns, selector in self.groups:
+            firsts = np.flatnonzero(np.diff(selector, prepend=-1))
             totals = np.add.reduceat(resp.take(rows, axis=1), firsts, axis=1)
             kernels, used = np.nonzero(totals)
             places = _places(patterns, d).take(used, axis=2) + kernels * d * d
             covariances = _invert(self.precisions.take(places))[0]
             terms = covariances * totals[kernels, used]
-            if self.blurs is not None:  # a guess at a missing cell moves with the rounding of the others
+            if (
+                self.rounding_curvatures is not None
+            ):  # a guess at a missing cell moves with the rounding of the others
                 scaled = (
                     covariances * np.add.reduceat(weights.take(rows, axis=1), firsts, axis=1)[kernels, used]
                 )
                 left, middle, right = (
-                    np.ascontiguousarray(a.T) for a in (scaled, self.blurs.take(places), covariances)
+                    np.ascontiguousarray(a.T)
+                    for a in (scaled, self.rounding_curvatures.take(places), covariances)
                 )
                 terms += (left @ middle @ right).T
                 carried += scatter(scaled, places)

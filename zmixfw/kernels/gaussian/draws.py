@@ -17,8 +17,8 @@ def guesses_and_noise(
     """
     guesses, noise, hidden = np.empty(X.shape), np.empty(X.shape), np.where(np.isnan(X), np.nan, fresh)
     for j in np.unique(kernels):
-        own, members = take(params, np.array([j])), np.flatnonzero(kernels == j)
+        kernel_params, members = take(params, np.array([j])), np.flatnonzero(kernels == j)
         for rows in (members[some] for some in slices(0, len(members), max(BLOCK_VALUES // X.shape[1], 1))):
-            guesses[rows] = family.impute(own, X[rows], np.ones((len(rows), 1)))
-            noise[rows] = fresh[rows] - family.impute(own, hidden[rows], np.ones((len(rows), 1)))
+            guesses[rows] = family.impute(kernel_params, X[rows], np.ones((len(rows), 1)))
+            noise[rows] = fresh[rows] - family.impute(kernel_params, hidden[rows], np.ones((len(rows), 1)))
     return guesses, noise

@@ -71,16 +71,16 @@ class FactorAnalyser(ScaledKernel):
             axes = probe
             for _ in range(6):  # subspace iteration, which needs no d × d matrix
                 axes = np.linalg.qr(cells.T @ (cells @ axes) + 1e-6 * axes)[0]
-            own = axes * np.sqrt(
+            loading = axes * np.sqrt(
                 0.7 * ((cells @ axes) ** 2).sum(axis=0)
                 + 0.01 * self.varying(cells**2).sum() / max(len(varying), 1)
                 + 1e-12
             )
-            own[list(self.constant_columns)] = 0
-            own[:, q:] = 0
-            loadings.append(own * np.reshape(self.unit, (-1, 1)))
+            loading[list(self.constant_columns)] = 0
+            loading[:, q:] = 0
+            loadings.append(loading * np.reshape(self.unit, (-1, 1)))
             spread = (cells**2).sum(axis=0) + weights @ np.isnan(X) / weights.sum()
-            noise.append(np.maximum(spread - (own**2).sum(axis=1), 0.1 * spread) * self.unit**2)
+            noise.append(np.maximum(spread - (loading**2).sum(axis=1), 0.1 * spread) * self.unit**2)
         counts = resp.sum(axis=0)[:, None]
         fallback = np.ones((len(means), d)) * self.unit**2
         fallback = fallback[:, 0] if self.isotropic else fallback

@@ -116,12 +116,12 @@ class Gaussian(ScaledKernel):
         ).all(1)
         return sound
 
-    def _own_evaluator(self, params: Arrays) -> Evaluator:
+    def _plain_evaluator(self, params: Arrays) -> Evaluator:
         """What the plain methods run on, even in a subclass with an `evaluator` that calls them."""
         return self.start_pass(params)
 
     def evaluator(self, params: Arrays) -> Evaluator:
-        return self._own_evaluator(params)
+        return self._plain_evaluator(params)
 
     def solver(self, frozen: Collection[str]) -> Kernel | None:
         solver = self.replace()
@@ -153,19 +153,19 @@ class Gaussian(ScaledKernel):
         return np.diag(spread) if self.has_matrix and spread.ndim == 1 else spread
 
     def log_density(self, params: Arrays, X: Array) -> Array:
-        evaluate = self._own_evaluator(params)
+        evaluate = self._plain_evaluator(params)
         blocks = slices(0, len(X), evaluate.block_rows)
         return np.hstack([evaluate(X[rows], slice(None))[0] for rows in blocks]).T
 
     def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
-        evaluate = self._own_evaluator(params)
+        evaluate = self._plain_evaluator(params)
         blocks = slices(0, len(X), evaluate.block_rows)
         return evaluate.finish(
             reduce(add, (evaluate(X[rows], slice(None))[1](resp[rows].T) for rows in blocks))
         )
 
     def log_prior(self, params: Arrays) -> Array:
-        return self._own_evaluator(params).log_prior()
+        return self._plain_evaluator(params).log_prior()
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
         counts, means, spread = stats["count"], params["means"], params[self.spread]
@@ -184,9 +184,9 @@ class Gaussian(ScaledKernel):
             len(params["means"]),
             len(distinct(params[self.spread])) if self.form.is_pooled else 1,
         )
-        own = {"means": n_kernels * d, self.spread: copies * self.form.n_parameters(n_kernels, d)}
+        counts = {"means": n_kernels * d, self.spread: copies * self.form.n_parameters(n_kernels, d)}
         return sum(
-            own[name] if name in own else domain.n_free(params[name])
+            counts[name] if name in counts else domain.n_free(params[name])
             for name, domain in self.domains().items()
             if name not in frozen
         )

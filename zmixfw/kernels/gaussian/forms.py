@@ -36,7 +36,7 @@ class Form(NamedTuple):
     def n_parameters(self, n_kernels: int, d: int) -> int:
         sizes = min(d, 1), max(d - 1, 0), d * (d - 1) // 2
         return sum(
-            size * {"I": 0, "E": 1, "V": n_kernels}[own] for size, own in zip(sizes, self, strict=True)
+            size * {"I": 0, "E": 1, "V": n_kernels}[letter] for size, letter in zip(sizes, self, strict=True)
         )
 
     def fitted(self, scatter: Array, counts: Array, old: Array, rounds: int = ALTERNATIONS) -> Array:
@@ -69,8 +69,10 @@ class Form(NamedTuple):
     def _proportional(self, scatter: Array, counts: Array, volumes: Array, rounds: int) -> Array:
         """Where shape and orientation go together, no axes are needed."""
         if self.shape == "V":
-            own = _volumes(scatter)
-            return np.asarray(scatter * (self._best_volumes(own, counts) / own)[:, None, None])
+            kernel_volumes = _volumes(scatter)
+            return np.asarray(
+                scatter * (self._best_volumes(kernel_volumes, counts) / kernel_volumes)[:, None, None]
+            )
         flat = scatter.reshape(len(scatter), -1)
         for _ in range(rounds):
             common = (1 / volumes @ flat).reshape(scatter.shape[1:])
@@ -86,7 +88,7 @@ class Form(NamedTuple):
             return counts @ np.log(variances).sum(axis=1), axes, turned, variances
 
         starts = np.linalg.eigh([_blend(old / _volumes(old)[:, None, None]), scatter.sum(axis=0)])[1]
-        loss, axes, turned, variances = min(map(at, starts), key=lambda own: own[0])
+        loss, axes, turned, variances = min(map(at, starts), key=lambda fit: fit[0])
         identity = np.eye(len(axes))
         for _ in range(rounds):
             # Each pair of axes turns by the angle that is best for it alone, or by less if pairs conflict.

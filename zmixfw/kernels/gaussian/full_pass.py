@@ -44,11 +44,11 @@ class FullPass(GaussianPass):
         roots = np.linalg.cholesky(covariances[:1] if is_tied else covariances)
         whiteners = np.array([dtrtri(root.T)[0].T for root in roots])
         self.roots, self.whiteners, self.precisions = (
-            own.repeat(n_kernels, axis=0) if is_tied else own
-            for own in (roots, whiteners, whiteners.mT @ whiteners)
+            matrices.repeat(n_kernels, axis=0) if is_tied else matrices
+            for matrices in (roots, whiteners, whiteners.mT @ whiteners)
         )
         self.log_peak = -np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1) - d / 2 * LOG_2PI
-        self.blur = self.precisions.diagonal(0, 1, 2) @ (
+        self.rounding_penalty = self.precisions.diagonal(0, 1, 2) @ (
             np.zeros(d) if self.rounding is None else self.rounding
         )
         self.centre = self.means.mean(axis=0)
@@ -60,7 +60,7 @@ class FullPass(GaussianPass):
             slopes = (self.precisions @ offsets[:, :, None])[:, :, 0]
             places, factors, _ = _triangle(d)
             curvatures = self.precisions.reshape(n_kernels, -1).take(places, axis=1) * factors
-            constants = self.log_peak - ((offsets * slopes).sum(axis=1) + self.blur) / 2
+            constants = self.log_peak - ((offsets * slopes).sum(axis=1) + self.rounding_penalty) / 2
             self.coefficients = np.concatenate([constants[:, None], slopes, curvatures], axis=1)
 
     def log_prior(self) -> Array:
@@ -104,7 +104,7 @@ class FullPass(GaussianPass):
                 distances[group] += np.einsum("mdn,mdn->mn", white, white)
         return distances
 
-    def _own_distances(self, X: Array, means: Array, whiteners: Array) -> Array:
+    def _centred_distances(self, X: Array, means: Array, whiteners: Array) -> Array:
         """Squared distances (m, n), about each kernel's own mean."""
         distances = np.empty((len(means), len(X)))
         for group in slices(0, len(means), max(CACHE_VALUES // X.size, 1)):
@@ -118,13 +118,13 @@ class FullPass(GaussianPass):
     def _centred(self, X: Array, kernels: Index) -> Evaluation:
         means, whiteners = self.means[kernels], self.whiteners[kernels]
         stack = len(means) >= STACK // 2 and self.accurate[kernels].all()
-        distances = (self._stacked_distances if stack else self._own_distances)(X, means, whiteners)
+        distances = (self._stacked_distances if stack else self._centred_distances)(X, means, whiteners)
 
         def moments(weights: Array, _: Array) -> Arrays:
             first, second = np.empty_like(means), np.empty_like(whiteners)
-            for j, own in enumerate(weights):
-                rows = np.flatnonzero(own)
-                roots = np.sqrt(own[rows])
+            for j, kernel_weights in enumerate(weights):
+                rows = np.flatnonzero(kernel_weights)
+                roots = np.sqrt(kernel_weights[rows])
                 scaled = X.T[:, rows] - means[j, :, None]
                 scaled *= roots
                 first[j] = scaled @ roots
@@ -132,7 +132,9 @@ class FullPass(GaussianPass):
             return {"count": weights.sum(axis=1), "first": first, "second": second}
 
         log_peak = self.log_peak[kernels, None]
-        return Evaluation(log_peak - self.blur[kernels, None] / 2 - distances / 2, log_peak, moments)
+        return Evaluation(
+            log_peak - self.rounding_penalty[kernels, None] / 2 - distances / 2, log_peak, moments
+        )
 
     def _condition(self, X: Array, kernels: Index) -> Conditional:
         return Conditional(X, self.means[kernels], self.precisions[kernels], self.rounding)
@@ -140,7 +142,9 @@ class FullPass(GaussianPass):
     def _incomplete(self, X: Array, kernels: Index) -> Evaluation:
         conditional = self._condition(X, kernels)
         log_peak = self.log_peak[kernels, None] - conditional.log_peak
-        distances = conditional.distances() + self.blur[kernels, None] - conditional.spared
+        distances = (
+            conditional.distances() + self.rounding_penalty[kernels, None] - conditional.unobserved_penalty
+        )
         return Evaluation(log_peak - distances / 2, log_peak, conditional.moments)
 
     def conditional_variances(self) -> Array:

@@ -105,8 +105,8 @@ class GaussianPass(Evaluator):
             coefficients = np.array(self.coefficients[kernels])
             coefficients[:, 0] += log_mix[:, 0].clip(-1e300)
             tile = 16 * min(max(TILE_VALUES // 16 // sum(coefficients.shape), 4), 32) + 8
-            own = np.empty(0) if weights is None else np.array(weights)
-            total, sums = loops.block_step(X.T, self.centre, coefficients, own, NEGLIGIBLE, tile)
+            row_weights = np.empty(0) if weights is None else np.array(weights)
+            total, sums = loops.block_step(X.T, self.centre, coefficients, row_weights, NEGLIGIBLE, tile)
             if np.isfinite(total):  # a missing cell needs another route
                 return total, sums[:, :1], {"expanded": sums}
         return block_sums(*self.posterior(block), weights, firsts)
@@ -165,15 +165,15 @@ class GaussianPass(Evaluator):
             (~accurate, self._centred(X, kernels[~accurate])),
         )
         log_density = np.empty((len(kernels), len(X)))
-        for own, evaluation in routes:
-            log_density[own] = evaluation.log_density
+        for is_routed, evaluation in routes:
+            log_density[is_routed] = evaluation.log_density
 
         def moments(weights: Array, resp: Array) -> Arrays:
             sums = {}
-            for own, evaluation in routes:
-                for name, values in evaluation.moments(weights[own], resp[own]).items():
+            for is_routed, evaluation in routes:
+                for name, values in evaluation.moments(weights[is_routed], resp[is_routed]).items():
                     sums[name] = np.zeros((len(kernels), *values.shape[1:]))
-                    sums[name][own] = values
+                    sums[name][is_routed] = values
             return sums
 
         return Evaluation(log_density, self.log_peak[kernels, None], moments)

@@ -30,10 +30,10 @@ class NamedForm(FullGaussian):
         plain = super().domains()
         if self.has_matrix and (self.form.is_free or self.form.is_pooled):
             return plain
-        own = OfForm(
+        domain = OfForm(
             form=self.form, unit=self.unit, constant=tuple(self.constant_columns), tied=self.form.is_pooled
         )
-        return {**plain, "covariances": own}
+        return {**plain, "covariances": domain}
 
     def _compact(self, stored: Array) -> Array:
         if self.has_matrix:

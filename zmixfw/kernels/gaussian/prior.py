@@ -1,9 +1,9 @@
 """The prior on a kernel's spread: ν pseudo-rows with the covariance s S, where s is the kernel's own size.
 
-    log prior = −ν/2 · (s tr(S Σ⁻¹) − d log s + log |Σ|/|S| − d) − toll(s), at the best s
+    log prior = −ν/2 · (s tr(S Σ⁻¹) − d log s + log |Σ|/|S| − d) − penalty(s), at the best s
 
 Kernels of roughly the typical size do best to share s = 1, which steadies small ones. Any other s costs a
-fixed toll, which only a far narrower or wider kernel repays. Below 1, it also costs κ d/2 · log(1/s), so that
+fixed penalty, which only a far narrower or wider kernel repays. Below 1, it also costs κ d/2 · log(1/s), so that
 κ rows or fewer cannot shrink a kernel.
 """
 
@@ -22,7 +22,7 @@ COLLAPSED = 1e-12  # a variance this far below the data's scale is rounding erro
 SINGULAR = 1e-5
 MANY_ROWS = 20_000
 SIZE_ROWS = 2.0  # κ
-TOLL = 3.0  # nats for each pseudo-row and column
+SIZE_PENALTY = 3.0  # nats for each pseudo-row and column
 # An even spread over one step has a variance of 1/12. With 1/10, no 0/1 column repays splitting a kernel.
 STEP_VARIANCE = 0.1
 
@@ -145,7 +145,7 @@ class ScaledKernel(Kernel):
         )
 
     def _usual_strength(self, d: int, survey: Survey) -> float:
-        # Many rows steady a clustering's variances by themselves, and the toll would only blunt narrow ones.
+        # Many rows steady a clustering's variances by themselves, and the penalty would only blunt narrow ones.
         share = np.clip(MANY_ROWS / survey.totals.sum(), 0.1, 1) if len(survey.totals) == 2 else 1
         return float(min(d * d / 16, d if self.has_matrix else share))
 
@@ -220,7 +220,7 @@ class ScaledKernel(Kernel):
             if not (step > 1e-6 * sizes).any():
                 break
         gains = nu * d * np.log(sizes) - (rows * np.log((ratios + sizes[:, None]) / (ratios + 1))).sum(axis=1)
-        return np.where(gains / 2 > self._toll(sizes, d), sizes, 1.0)
+        return np.where(gains / 2 > self._size_penalty(sizes, d), sizes, 1.0)
 
     def sizes_for(self, spreads: Array) -> Array:
         """The sizes (M,) that maximise the prior of given matrices (M, d, d) or variances (M, d)."""
@@ -228,20 +228,20 @@ class ScaledKernel(Kernel):
             np.linalg.inv(spreads) * self.prior_scale if spreads.ndim == 3 else self.prior_scale / spreads
         )
         traces, n_constant = ratios.reshape(len(ratios), -1).sum(axis=1), len(self.constant_columns)
-        sizes, gains = self._own_sizes(traces - n_constant, spreads.shape[1] - n_constant)
+        sizes, gains = self._free_sizes(traces - n_constant, spreads.shape[1] - n_constant)
         return np.where(gains > 0, sizes, 1.0)
 
-    def _own_sizes(self, traces: Array, d: int) -> tuple[Array, Array]:
+    def _free_sizes(self, traces: Array, d: int) -> tuple[Array, Array]:
         """The best sizes other than 1, and what they gain over it."""
         if self.smallest_size is None or not d:
             return np.ones(len(traces)), np.zeros(len(traces))
         nu = self.pseudo_rows
         sizes = np.clip(1, d / traces, (1 + SIZE_ROWS / nu) * d / traces).clip(self.smallest_size)
-        return sizes, nu / 2 * (d * np.log(sizes) - (sizes - 1) * traces) - self._toll(sizes, d)
+        return sizes, nu / 2 * (d * np.log(sizes) - (sizes - 1) * traces) - self._size_penalty(sizes, d)
 
-    def _toll(self, sizes: Array, d: int) -> Array:
-        toll: Array = d * (TOLL * self.pseudo_rows - SIZE_ROWS / 2 * np.log(sizes).clip(max=0))
-        return toll
+    def _size_penalty(self, sizes: Array, d: int) -> Array:
+        penalty: Array = d * (SIZE_PENALTY * self.pseudo_rows - SIZE_ROWS / 2 * np.log(sizes).clip(max=0))
+        return penalty
 
     def estimate_variances(self, old: Array, scatter: Array, counts: Array) -> Array:
         """The variances that maximise Q plus the prior, or the old ones where they would collapse."""
@@ -252,7 +252,7 @@ class ScaledKernel(Kernel):
         if len(self.constant_columns) == d:
             return old
         scatter, counts = (
-            self.varying(own * np.ones(d)).mean(axis=1, keepdims=True) for own in (scatter, counts)
+            self.varying(sums * np.ones(d)).mean(axis=1, keepdims=True) for sums in (scatter, counts)
         )
         new = self.shrink(scatter * np.ones(d), counts)[:, 0]
         return np.where(new > COLLAPSED * np.mean(self._least_variance), new, old)
@@ -267,20 +267,22 @@ class ScaledKernel(Kernel):
         traces, d = traces - n_constant, d - n_constant
         if not nu or not d:
             return np.zeros(len(traces))
-        return np.asarray(-nu / 2 * (traces + log_ratios - d) + self._own_sizes(traces, d)[1].clip(0))
+        return np.asarray(-nu / 2 * (traces + log_ratios - d) + self._free_sizes(traces, d)[1].clip(0))
 
     def variance_prior(self, variances: Array) -> Array:
         """The log prior (M,) of variances (M, d)."""
         ratios = self.unit**2 / variances
         return self.spread_prior(ratios.sum(axis=1), -np.log(ratios).sum(axis=1), variances.shape[1])
 
-    def has_collapsed(self, variances: Array, rows: Array, own_shape: bool = True, fewest: int = 3) -> Array:
+    def has_collapsed(
+        self, variances: Array, rows: Array, has_free_shape: bool = True, fewest: int = 3
+    ) -> Array:
         """Whether kernels rest on too few `rows` (M,), or have conditional `variances` (M, d) near none."""
         variances, d = self.varying(variances), variances.shape[1] - len(self.constant_columns)
         least = self.varying(self._least_variance * np.ones(d + len(self.constant_columns)))
         if self.pseudo_rows:  # only repeats of one row can squeeze a kernel that has a prior
             return (rows < 3) & (variances < 10 * least).all(axis=1)
-        if not own_shape:  # one kernel cannot flatten a shape that it shares
+        if not has_free_shape:  # one kernel cannot flatten a shape that it shares
             least = SINGULAR * least
         elif self.steps is not None and not self.is_round:
             least = np.maximum(1e-4 * least, self.varying(np.asarray(self.steps)) ** 2 / 50)

@@ -49,7 +49,7 @@ class StudentT(FullGaussian):
     def _dof(self, params: Arrays) -> Array:
         return params["dof"] if self.dof is None else np.full(len(params["means"]), float(self.dof))
 
-    def _own_evaluator(self, params: Arrays) -> Evaluator:
+    def _plain_evaluator(self, params: Arrays) -> Evaluator:
         return _StudentPass(self.start_pass(params), self._dof(params), self)
 
     def solver(self, frozen: Collection[str]) -> Kernel | None:

@@ -20,10 +20,12 @@ def within_covariance(survey: Survey, groups: Array, noise: Array, *, full: bool
     weights = survey.weights[:, None]
     centred, totals = survey.centred()
     cells = np.where(np.isnan(survey.X), np.nan, centred)
-    own = np.unique(groups, return_inverse=True)[1]
-    members = csr_array((survey.weights, own, np.arange(len(own) + 1)))
-    residuals = cells - observed_mean(cells, members)[own]
-    residuals *= np.sqrt(_discounts(observed_mean(residuals**2, members) + noise, members.sum(axis=0)))[own]
+    group_numbers = np.unique(groups, return_inverse=True)[1]
+    members = csr_array((survey.weights, group_numbers, np.arange(len(group_numbers) + 1)))
+    residuals = cells - observed_mean(cells, members)[group_numbers]
+    residuals *= np.sqrt(_discounts(observed_mean(residuals**2, members) + noise, members.sum(axis=0)))[
+        group_numbers
+    ]
     variances = observed_mean(residuals**2, weights)[0]
     # A column with no spread within groups borrows a scale from its overall spread, or else from its size.
     span = survey.high - survey.low

@@ -1,4 +1,4 @@
-"""Which classifiers to try: each candidate at growing sizes while it keeps up, and then the best for longer."""
+"""Which classifiers to try: each candidate at growing sizes while it keeps up, then the best for longer."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias

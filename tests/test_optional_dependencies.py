@@ -23,7 +23,7 @@ def blas_limits():
 
 
 def in_a_process(code, **environment):
-    code = f"from tests.test_libraries import *\n{code}"
+    code = f"from tests.test_optional_dependencies import *\n{code}"
     return subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment, text=True)
 
 
