@@ -62,6 +62,7 @@ class Margins:
         if self.log_density is not None:
             alone = np.where(np.arange(self.means.shape[1]) == column, centres[:, None], np.nan)
             nearness = (REACH - abs(centres - means) / deviations).clip(0, 1)
+            nearness *= (2 * widths / deviations - 1).clip(0, 1)  # a wide kernel needs no correction
             log_densities += np.nan_to_num(nearness * (self.log_density(alone).T - log_densities))
         corrections = _log_mass((_edges(finding, values, ends) - near) / unrounded) - log_densities
         # An interval that holds a point mass has no other rows, so the rest share its probability.

@@ -40,6 +40,8 @@ class Member:
 class Fit:
     """The mixtures whose class densities are averaged (usually one), and the runs that led to them.
 
+    A trainer may add a `classifier`: a second model, which then gives the class probabilities and no more.
+
     Example:
         >>> def averaged(first, second):
         ...     return Fit([*first.members, *second.members], [*first.runs, *second.runs])
@@ -47,6 +49,7 @@ class Fit:
 
     members: list[Member]
     runs: list[Run]
+    classifier: MixtureModel | None = None
 
     def model(self, problem: Problem) -> MixtureModel:
         return MixtureModel.average([problem.model(m.state.point, m.parents) for m in self.members])

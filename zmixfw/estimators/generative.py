@@ -232,7 +232,8 @@ class Generative(Estimator):
     def summary(self, X: Any = None) -> Summary:
         """What was chosen, and each kernel's size, classes and profile. Print it, or show it in a notebook.
 
-        The columns that set a kernel apart come first. Only a family with no sampler needs the rows X (n, d).
+        The columns that set a kernel apart come first. A classifier also says which columns it relies on,
+        judged on the rows X (n, d) or else on its draws. Only a family with no sampler needs X.
 
         Example:
             >>> from zmixfw import Mixture
@@ -240,7 +241,8 @@ class Generative(Estimator):
             'A mixture of 2 clusters, fitted to 4 rows and 1 column.'
         """
         check_is_fitted(self)
-        return summarise(self.fitted_, is_classifier(self), None if X is None else self._rows(X)[1])
+        class_posterior = self.fitted_.predictor.class_posterior if is_classifier(self) else None
+        return summarise(self.fitted_, None if X is None else self._rows(X)[1], class_posterior)
 
     def _sample(self, n_samples: int, label: int | None, random_state: Any) -> tuple[Any, Array, Array]:
         model, columns = self.model_, self.columns_
@@ -269,7 +271,8 @@ class Generative(Estimator):
 
 def _still_suits(last: Fitted, options: Request, survey: Survey) -> bool:
     """Whether to go on from the last fit. What other or far fewer rows settled may not hold."""
-    if not options.n_kernels and survey.totals.sum() >= 1.5 * last.seen.totals.sum():
+    has_grown = survey.totals.sum() >= 1.5 * last.seen.totals.sum()
+    if not options.n_kernels and (has_grown or last.refined):  # only a search makes a refined model
         return False
     if not isinstance(options.kernel, AnyGaussian) or len(survey.totals) > 2:
         return True

@@ -119,7 +119,10 @@ def _stepped(options: Request, fitted: Fitted, survey: Survey, test: OutlierTest
     changed = {
         name: getattr(stepped, name) for name in ("seen", "model", "members", "n_parameters", "history")
     }
-    return attrs.evolve(fitted, **changed, n_iter=fitted.n_iter + 1, refined=None, checkpoint=None)
+    share = fitted.refined_share * before.sum() / seen.totals.sum() if fitted.refined else 1.0
+    return attrs.evolve(
+        fitted, **changed, n_iter=fitted.n_iter + 1, refined_share=float(share), checkpoint=None
+    )
 
 
 def _drawn_stream(fitted: Fitted) -> Stream | None:

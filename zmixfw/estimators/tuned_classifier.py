@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import attrs
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
@@ -20,12 +21,12 @@ from zmixfw.fitting.fitted import Fitted
 from zmixfw.fitting.seen import Seen
 from zmixfw.fitting.tempering import log_likelihoods
 from zmixfw.fitting.training import Options
-from zmixfw.inspection.summary import Summary
+from zmixfw.inspection.summary import Summary, summarise
 from zmixfw.kernels import AnyGaussian, Transformed
 from zmixfw.selection.classes import defaults
 from zmixfw.selection.classes.calibration import VOTES, greedy_weights
 from zmixfw.selection.classes.candidates import Candidate
-from zmixfw.selection.classes.choice import refit
+from zmixfw.selection.classes.choice import best_describer, refit
 from zmixfw.selection.classes.folds import MAX_TUNING_ROWS, split_rows
 from zmixfw.selection.classes.proposer import Effort, Proposer
 from zmixfw.selection.classes.scorer import Scorer, Trial
@@ -111,8 +112,7 @@ class MixtureClassifierCV(Labelled):
     def _candidates(self, usual: Options, whole: Survey) -> list[Candidate]:
         if self.candidates is None:
             parts = defaults.usual_parts(whole, AnyGaussian(), thorough=True)
-            generative = [defaults.quick(usual, whole, kernel, scheme) for kernel, scheme in parts]
-            return generative + defaults.discriminative(usual, whole)
+            return [defaults.quick(usual, whole, kernel, scheme) for kernel, scheme in parts]
         listed = self.candidates if isinstance(self.candidates, list | tuple) and self.candidates else [None]
         given = [one if isinstance(one, list | tuple) else ("raw", one) for one in listed]
         if not all(
@@ -150,16 +150,17 @@ class MixtureClassifierCV(Labelled):
         whole = schema.survey(source.rows(schema.batches))
         class_prior = setup.class_prior(self.class_prior, schema.classes, whole.totals)
         candidates = self._candidates(usual, whole)
+        penalised = defaults.discriminative(usual, whole) if self.candidates is None else []
         scorer = Scorer.of(schema, whole, split_rows(source, schema, whole, self.cv, groups, usual.seed))
         with progress_bar("Trying", self.verbose, unit=" models") as bar:
-            rounds = Proposer(scorer, candidates, EFFORT, usual.seed).rounds()
+            rounds = Proposer(scorer, candidates, penalised, EFFORT, usual.seed).rounds()
             trials = search(rounds, scorer, bar.update, self.n_jobs)
         weights = greedy_weights([trial.row_losses for trial in trials], scorer.weights)
         average = np.tensordot(weights, [trial.probabilities for trial in trials], 1)
         return Tuned(
             schema=schema,
             seen=Seen.of(whole),
-            voters=self._voters(trials, weights.tolist(), schema, whole, usual.seed),
+            voters=self._voters(trials, weights.tolist(), scorer, whole, usual.seed),
             temperature=scorer.calibrated(log_likelihoods(average, scorer.shares))[0],
             class_prior=class_prior,
             trials={**scorer.table(trials), "weight": weights.tolist()},
@@ -168,17 +169,23 @@ class MixtureClassifierCV(Labelled):
         )
 
     def _voters(
-        self, trials: list[Trial], weights: list[float], schema: Schema, whole: Survey, seed: int
+        self, trials: list[Trial], weights: list[float], scorer: Scorer, whole: Survey, seed: int
     ) -> list[Voter]:
         """Refit the trials that have votes, the weightiest first.
 
         Where starts matter, each vote gets one: an average gains from models that err in different places.
         """
+        schema, voted = scorer.schema, np.flatnonzero(weights).tolist()
+        describer = None
+        if any(trials[place].candidate.only_classifies for place in voted):
+            describer = _estimator(best_describer(trials, scorer), schema, whole, seed, 0)
         refits = []
-        for place in np.flatnonzero(weights).tolist():
+        for place in voted:
             trial, weight = trials[place], weights[place]
             n_starts = round(weight * VOTES) if trial.has_high_variance else 1
-            arguments = trial, weight / n_starts, schema, whole, seed + VOTES * place
+            if trial.candidate.only_classifies:
+                n_starts = -(-n_starts // int(__import__("os").environ.get("VS", 2)))
+            arguments = trial, weight / n_starts, describer, schema, whole, seed + VOTES * place
             refits += [delayed(_voter)(*arguments, copy) for copy in range(n_starts)]
         is_small = isinstance(whole.rows, MemoryRows) and schema.weighed.n_rows <= MAX_TUNING_ROWS
         voters = Parallel(self.n_jobs if is_small else 1)(progress_bar("Refitting", self.verbose, refits))
@@ -197,14 +204,28 @@ class MixtureClassifierCV(Labelled):
         table = [["weight", "Brier", "error", "temperature", "kernels", "scale", "candidate"]]
         table += [list(map(format, row, forms)) for row in rows]
         total = f"Their average, on held-out rows: Brier {self.brier_:.4f}, error {self.error_:.2%}."
-        first = self.estimators_[0].summary(X)
+        rows_given = None if X is None else self._rows(X)[1]
+        first = summarise(self._main_mixture(), rows_given, self.fitted_.predictor.class_posterior)
         opening = f"An average of {counted(len(self.estimators_), 'model')}. This one weighs most:"
-        return Summary([opening, *first.blocks, "All the trials:", table, total], first.profile)
+        return Summary(
+            [opening, *first.blocks, "All the trials:", table, total], first.profile, first.reliance
+        )
 
 
-def _voter(trial: Trial, weight: float, schema: Schema, whole: Survey, seed: int, copy: int) -> Voter:
+def _voter(
+    trial: Trial, weight: float, describer: Any, schema: Schema, whole: Survey, seed: int, copy: int
+) -> Voter:
+    """A trial that only classifies is joined to the `describer`, an estimator that describes the rows."""
+    if trial.candidate.only_classifies:
+        refined = refit(trial, schema, whole, seed, copy).refined
+        estimator = describer.holding(attrs.evolve(describer.fitted_, refined=refined))
+    else:
+        estimator = _estimator(trial, schema, whole, seed, copy)
+    return Voter(estimator, trial.candidate.scale, trial.temperature, weight)
+
+
+def _estimator(trial: Trial, schema: Schema, whole: Survey, seed: int, copy: int) -> Any:
     candidate, options = trial.candidate, trial.candidate.options
     parts = {"n_kernels": options.n_kernels, "kernel": options.kernel, "constraint": options.constraint}
     estimator = clone(candidate.source or MixtureClassifier(), safe=True).set_params(**parts)
-    fitted = without_needless_wild_cells(refit(trial, schema, whole, seed, copy), whole)
-    return Voter(estimator.holding(fitted), candidate.scale, trial.temperature, weight)
+    return estimator.holding(without_needless_wild_cells(refit(trial, schema, whole, seed, copy), whole))

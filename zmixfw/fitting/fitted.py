@@ -83,8 +83,10 @@ class Fitted:
         n_parameters: The free parameters. Masked, frozen and empty ones count as none.
         history: For each run, the objective at its start and after each iteration.
         choice: Set if the estimator chose its own size.
-        refined: Set if the search tuned a copy of `model` to tell the classes apart. That copy classifies.
-            It no longer describes the rows, so it does nothing else.
+        refined: Set if a second model was trained to tell the classes apart. It classifies, and does nothing
+            else, since it does not describe the rows.
+        refined_share: The share of the rows that it has seen. `partial_fit` trains only `model`, which then
+            has the rest of the say in the class probabilities.
         checkpoint: Set if the fit was stopped.
         stream: Set after `partial_fit`. It is the only field that holds rows, and is never saved.
     """
@@ -101,6 +103,7 @@ class Fitted:
     n_iter: int
     choice: Choice | None = None
     refined: EncodedModel | None = None
+    refined_share: float = 1.0
     checkpoint: Checkpoint | None = None
     stream: Stream | None = None
 
@@ -115,4 +118,6 @@ class Fitted:
     @cached_property
     def predictor(self) -> Predictor:
         temperature = self.choice.temperature if self.choice else None
-        return Predictor(self.model, self.seen, self.schema.columns.names, temperature, self.refined)
+        return Predictor(
+            self.model, self.seen, self.schema.columns.names, temperature, self.refined, self.refined_share
+        )

@@ -23,10 +23,7 @@ class Predictor:
     names: Sequence[Any]
     temperature: float | None = None
     refined: EncodedModel | None = None
-
-    @property
-    def _classifier(self) -> EncodedModel:
-        return self.refined or self.model
+    refined_share: float = 1.0
 
     def checked(self, X: Array) -> Array:
         encoding = self.model.encoding
@@ -36,25 +33,33 @@ class Predictor:
     def _varying(self, X: Array) -> Array:
         return self.seen.at_constants(self.checked(X))
 
+    @property
+    def _sole_classifier(self) -> EncodedModel | None:
+        """The model whose posteriors are the class probabilities as they stand, if there is one."""
+        return None if self.temperature or self.refined_share < 1 else self.refined or self.model
+
     def likeliest_class(self, X: Array) -> Array:
-        if self.temperature is None:
-            return self._classifier.likeliest_class(self._varying(X))
+        if classifier := self._sole_classifier:
+            return classifier.likeliest_class(self._varying(X))
         blocks = slices(0, len(X), max(2**21 // self.model.n_classes, 1))
         return np.hstack([self.class_posterior(X[rows]).argmax(axis=1) for rows in blocks])
 
     def class_posterior(self, X: Array) -> Array:
-        posterior, prior = self._classifier.class_posterior(self._varying(X)), self.model.class_prior
+        X, prior = self._varying(X), self.model.class_prior
+        posterior = (self.refined or self.model).class_posterior(X)
+        if self.refined_share < 1:
+            posterior = self.refined_share * posterior + (
+                1 - self.refined_share
+            ) * self.model.class_posterior(X)
         if self.temperature is None:
             return posterior
         posterior = tempered(log_likelihoods(posterior, prior), self.temperature, prior)
         return smoothed(posterior, prior, self.seen.totals[:-1].sum())
 
     def class_log_posterior(self, X: Array) -> Array:
-        return (
-            self._classifier.class_log_posterior(self._varying(X))
-            if self.temperature is None
-            else log(self.class_posterior(X))
-        )
+        if classifier := self._sole_classifier:
+            return classifier.class_log_posterior(self._varying(X))
+        return log(self.class_posterior(X))
 
     def likeliest_kernel(self, X: Array) -> Array:
         return self.model.likeliest_kernel(self._varying(X))

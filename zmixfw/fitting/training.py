@@ -85,20 +85,27 @@ def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
         journal=options.journal,
     )
     fit = options.trainer.fit(options.trainer.prepared(problem))
-    return result(options, schema, problem, fit.members, [run.history for run in fit.runs], seen)
+    fitted = result(options, schema, problem, fit.members, [run.history for run in fit.runs], seen)
+    return _with_classifier(fitted, fit)
 
 
 def train_on(options: Options, fitted: Fitted, survey: Survey) -> Fitted:
     """Go on training one mixture on the same rows, with the trainer and the limits of `options`."""
     (member,) = fitted.members
     problem = continuation(fitted, member, survey).replace(
-        max_iter=options.max_iter, tol=options.tol, journal=options.journal
+        max_iter=options.max_iter, tol=options.tol, journal=options.journal, seed=options.seed
     )
     fit = options.trainer.fit(problem, member.state.point)
     history = [*fitted.history, *(run.history for run in fit.runs if len(run.history) > 1)]
-    return result(
-        options, fitted.schema, problem, [attrs.evolve(fit.members[0], r=member.r)], history, fitted.seen
-    )
+    members = [attrs.evolve(fit.members[0], r=member.r)]
+    return _with_classifier(result(options, fitted.schema, problem, members, history, fitted.seen), fit)
+
+
+def _with_classifier(fitted: Fitted, fit: Fit) -> Fitted:
+    if fit.classifier is None:
+        return fitted
+    refined = EncodedModel.of(fit.classifier, fitted.model.encoding, kernel=fitted.model.kernel)
+    return attrs.evolve(fitted, refined=refined)
 
 
 def result(

@@ -1,6 +1,6 @@
 """A fitted model in words and tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any, Self
 
@@ -8,12 +8,14 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.fitting.fitted import Fitted
-from zmixfw.inspection.profiles import Groups, profiles
+from zmixfw.inspection.profiles import Groups, profiles, rows_from
+from zmixfw.inspection.reliance import reliance
 from zmixfw.text import aligned, counted, printable
 
 KERNELS_SHOWN = 40
 LINES_SHOWN = 60  # for all kernels together, but each gets at least three
 FINDINGS_SHOWN = 8
+COLUMNS_SHOWN = 10
 NOTABLE_SHARE = 0.01
 Block = str | Sequence[Sequence[Any]]
 
@@ -24,6 +26,8 @@ class Summary(str):
     Attributes:
         profile: A dict of lists for a data frame, with an entry for each kernel and column: "kernel",
             "column", "level", "value" (a mean, or the level's share), "deviation", "overall" and "apart".
+        reliance: For a classifier, by column: the mean divergence of its probabilities, in nats, when that
+            column is shuffled.
 
     Example:
         >>> print(Summary(["Two rows:", [["name", "size"], ["a", "10"], ["bc", "2"]]]))
@@ -34,18 +38,24 @@ class Summary(str):
         bc       2
     """
 
-    __slots__ = ("blocks", "profile")
+    __slots__ = ("blocks", "profile", "reliance")
     blocks: Sequence[Block]
     profile: Mapping[str, list[Any]]
+    reliance: Mapping[Any, float]
 
-    def __new__(cls, blocks: Sequence[Block], profile: Mapping[str, list[Any]] | None = None) -> Self:
+    def __new__(
+        cls,
+        blocks: Sequence[Block],
+        profile: Mapping[str, list[Any]] | None = None,
+        reliance: Mapping[Any, float] | None = None,
+    ) -> Self:
         texts = (printable(block) if isinstance(block, str) else f"\n{aligned(block)}\n" for block in blocks)
         summary = super().__new__(cls, "\n".join(texts).strip("\n"))
-        summary.blocks, summary.profile = blocks, profile or {}
+        summary.blocks, summary.profile, summary.reliance = blocks, profile or {}, reliance or {}
         return summary
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.blocks, self.profile)
+        return type(self), (self.blocks, self.profile, self.reliance)
 
     def __repr__(self) -> str:
         return str(self)
@@ -71,9 +81,13 @@ def classes_in_words(shares: Array, labels: Sequence[Any], most: int | None = No
     return ", ".join(words) if shares.any() else "empty"
 
 
-def summarise(fitted: Fitted, is_classifier: bool, X: Array | None) -> Summary:
+def summarise(fitted: Fitted, X: Array | None, class_posterior: Callable[[Array], Array] | None) -> Summary:
+    """`class_posterior` is that of the classifier which the mixture belongs to, or None for a clustering."""
+    is_classifier = class_posterior is not None
     model, unit = fitted.model, "kernel" if is_classifier else "cluster"
     blocks: list[Block] = [*_overall(fitted, is_classifier, unit)]
+    relied_on = _reliance(fitted, X, class_posterior) if class_posterior else {}
+    blocks += _reliance_in_words(relied_on)
     labels = fitted.schema.classes.tolist()
     if is_classifier and model.n_kernels > KERNELS_SHOWN:  # so many kernels say less than their classes do
         classes = Groups.of_classes(model, KERNELS_SHOWN)
@@ -91,7 +105,7 @@ def summarise(fitted: Fitted, is_classifier: bool, X: Array | None) -> Summary:
         blocks.append(f"Left out: {counted(n_hidden, unit)} with fewer rows.")
     if not profile:
         blocks.append("The family has no sampler. Pass the rows to summary(X) for each one's profile.")
-    return Summary(blocks, profile)
+    return Summary(blocks, profile, relied_on)
 
 
 def _overall(fitted: Fitted, is_classifier: bool, unit: str) -> Iterator[str]:
@@ -109,6 +123,32 @@ def _overall(fitted: Fitted, is_classifier: bool, unit: str) -> Iterator[str]:
     yield from found[:FINDINGS_SHOWN]
     if found[FINDINGS_SHOWN:]:
         yield f"findings_ has {counted(len(found) - FINDINGS_SHOWN, 'more column')}."
+
+
+def _reliance(fitted: Fitted, X: Array | None, class_posterior: Callable[[Array], Array]) -> dict[Any, float]:
+    """By column, the largest first. It goes by draws from the model, unless there are rows X."""
+    model = fitted.model
+    try:
+        rows = rows_from(fitted, (model.weights @ model.class_prior)[None], None)[0] if X is None else X
+        divergences = reliance(class_posterior, rows)
+    except (NotImplementedError, ValueError):  # no sampler, or shuffled rows lie outside the family's support
+        return {}
+    if divergences is None:
+        return {}
+    names = fitted.schema.columns.names
+    return {names[column]: float(divergences[column]) for column in np.argsort(-divergences, kind="stable")}
+
+
+def _reliance_in_words(relied_on: Mapping[Any, float]) -> list[str]:
+    if not (total := sum(relied_on.values())):
+        return []
+    notable = [
+        f"{name} {part / total:.0%}" for name, part in relied_on.items() if part >= NOTABLE_SHARE * total
+    ]
+    words = f"It relies on: {', '.join(notable[:COLUMNS_SHOWN])}"
+    if n_others := len(relied_on) - len(notable[:COLUMNS_SHOWN]):
+        words += f", and {'less' if notable[COLUMNS_SHOWN:] else 'hardly at all'} on {counted(n_others, 'other column')}"
+    return [f"{words}."] if notable else ["It relies on many columns, each by less than 1%."]
 
 
 def _profile(fitted: Fitted, groups: Groups, X: Array | None) -> dict[str, list[Any]]:

@@ -9,9 +9,11 @@ from zmixfw.kernels.gaussian.families import DiagonalGaussian, FullGaussian, Sph
 from zmixfw.kernels.gaussian.named import FORMS, AnyGaussian, NamedForm
 from zmixfw.kernels.gaussian.prior import ScaledKernel
 from zmixfw.kernels.gaussian.student import StudentT
+from zmixfw.kernels.log_spline import LogSpline
 from zmixfw.kernels.pool import Pool
 from zmixfw.kernels.product import Product
 from zmixfw.kernels.shortcuts import evaluator_for, solver_for
+from zmixfw.kernels.splines import LogLinear, Spline, Splines
 from zmixfw.kernels.support import Support
 from zmixfw.kernels.tags import Tags
 from zmixfw.kernels.transformed import Transformed
@@ -29,6 +31,10 @@ __all__ = [
     "FactorAnalyser",
     "FullGaussian",
     "Kernel",
+    "LogLinear",
+    "LogSpline",
+    "Spline",
+    "Splines",
     "NamedForm",
     "Pool",
     "Product",
@@ -58,6 +64,7 @@ add_built_in(
         "student-t": StudentT,
         "factor": FactorAnalyser,
         "categorical": Categorical,
+        "log-spline": LogSpline,
         "product": Product,
         "pool": Pool,
         "uniform": Uniform,

@@ -10,6 +10,7 @@ from zmixfw.arrays import Array, Arrays, count_kernels, distinct
 from zmixfw.compute.rows import Batch
 from zmixfw.domains import Domains
 from zmixfw.kernels.evaluator import Evaluator
+from zmixfw.kernels.splines import LogLinear
 from zmixfw.kernels.support import Support, check_cells, check_rows
 from zmixfw.kernels.tags import Tags
 from zmixfw.part import Part
@@ -94,6 +95,10 @@ class Kernel(Part):
         A trainer that climbs by gradients moves just those. Default: none.
         """
         return {}
+
+    def log_linear(self) -> LogLinear | None:
+        """The family as splines, if its columns are independent and it can be put so. Default: None."""
+        return None
 
     def log_prior(self, params: Arrays) -> Array:
         """Each kernel's log prior, (M,), up to a constant. It is counted in the objective."""

@@ -12,6 +12,7 @@ from zmixfw.domains import Domains, Simplex
 from zmixfw.kernels import one_hot
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.splines import LogLinear, Spline, Splines
 from zmixfw.kernels.support import Support
 from zmixfw.part import check_number
 from zmixfw.survey import Survey
@@ -168,6 +169,13 @@ class Categorical(Kernel):
     def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
         simplex = Simplex(sizes=(*self._sizes.tolist(),))
         return {} if self.tied else {self.parameter: simplex.slopes(params[self.parameter], stats["counts"])}
+
+    def log_linear(self) -> LogLinear | None:
+        if self.tied or self.exclusive:
+            return None
+        columns = enumerate(map(np.asarray, self.levels))
+        splines = Splines([Spline.of_levels(column, levels, is_ordered=False) for column, levels in columns])
+        return LogLinear(splines, lambda logs: {self.parameter: np.exp(logs.clip(-700))})
 
     def evaluator(self, params: Arrays) -> Evaluator:
         return _CategoricalPass(self, params)

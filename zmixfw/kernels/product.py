@@ -13,6 +13,7 @@ from zmixfw.kernels.categorical import Categorical
 from zmixfw.kernels.composite import Composite, Group, groups_of, join
 from zmixfw.kernels.evaluator import Evaluator, Summarise
 from zmixfw.kernels.shortcuts import evaluator_for, solver_for
+from zmixfw.kernels.splines import LogLinear, Splines
 from zmixfw.kernels.support import Support, grouped
 from zmixfw.survey import Survey
 
@@ -159,6 +160,28 @@ class Product(Composite):
 
     def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
         return self._params(lambda g: g.family.slopes(g.params(params), g.stats(stats)))
+
+    def log_linear(self) -> LogLinear | None:
+        groups = self._groups()
+        forms = [form for group in groups if (form := group.family.log_linear())]
+        if len(forms) < len(groups):
+            return None
+        pairs = list(zip(groups, forms, strict=True))
+        columns = [
+            spline._replace(column=group.share[spline.column])
+            for group, form in pairs
+            for spline in form.splines.columns
+        ]
+
+        def params(logs: Array) -> Arrays:
+            ends = np.cumsum([form.splines.sizes.sum() for form in forms])
+            return {
+                group.names[name]: values
+                for (group, form), part in zip(pairs, np.hsplit(logs, ends[:-1]), strict=True)
+                for name, values in form.params(part).items()
+            }
+
+        return LogLinear(Splines(columns), params)
 
     def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
         groups = self._groups()

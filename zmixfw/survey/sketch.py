@@ -183,6 +183,18 @@ def sketch(rows: Rows, n_classes: int) -> Sketch:
     return rows.reduce(partial(Sketch.of, n_classes=n_classes), Sketch.merge)
 
 
+def share_of_rows(rows: Rows, number: int, n_shares: int) -> Sample:
+    """One of so many random shares of the distinct rows, in the order of their hashes. Costs one pass."""
+    parts = rows.reduce(partial(_share_of_batch, number, n_shares), list.__add__)
+    share = Sample(*map(np.concatenate, zip(*parts, strict=True)))
+    return share.thinned(len(share.keys))
+
+
+def _share_of_batch(number: int, n_shares: int, batch: Batch) -> list[Sample]:
+    rows = _rows_of(batch)
+    return [rows.take((rows.keys >> np.uint64(32)) % n_shares == number)]
+
+
 def check_finite(X: Array, names: Sequence[Any]) -> None:
     if (infinite := np.isinf(X)).any():
         name = names[int(infinite.any(axis=0).argmax())]

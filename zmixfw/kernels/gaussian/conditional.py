@@ -23,7 +23,7 @@ class Conditional:
     Attributes:
         deviations: (m, d, n), each row less each mean, with missing cells at their conditional expectation.
         log_peak: (m, n), the conditional log-density of the missing cells at that expectation.
-        unobserved_penalty: (m, n), the part of tr(P D) that falls away with the missing cells: tr(C (P D P)[m, m]).
+        unobserved_penalty: (m, n), the part of tr(P D) that missing cells take away: tr(C (P D P)[m, m]).
     """
 
     def __init__(self, X: Array, means: Array, precisions: Array, rounding: Array | None = None) -> None:

@@ -3,8 +3,8 @@
     log prior = −ν/2 · (s tr(S Σ⁻¹) − d log s + log |Σ|/|S| − d) − penalty(s), at the best s
 
 Kernels of roughly the typical size do best to share s = 1, which steadies small ones. Any other s costs a
-fixed penalty, which only a far narrower or wider kernel repays. Below 1, it also costs κ d/2 · log(1/s), so that
-κ rows or fewer cannot shrink a kernel.
+fixed penalty, which only a far narrower or wider kernel repays. Below 1, it also costs κ d/2 · log(1/s), so
+that κ rows or fewer cannot shrink a kernel.
 """
 
 from typing import Any, Self
@@ -145,7 +145,7 @@ class ScaledKernel(Kernel):
         )
 
     def _usual_strength(self, d: int, survey: Survey) -> float:
-        # Many rows steady a clustering's variances by themselves, and the penalty would only blunt narrow ones.
+        # Many rows steady a clustering's variances by themselves, and the penalty would blunt narrow ones.
         share = np.clip(MANY_ROWS / survey.totals.sum(), 0.1, 1) if len(survey.totals) == 2 else 1
         return float(min(d * d / 16, d if self.has_matrix else share))
 

@@ -26,7 +26,7 @@ class Stage(NamedTuple):
     def after(self, fitted: Fitted, options: Options, survey: Survey) -> Fitted:
         options = options.replace(trainer=self.trainer, max_iter=self.steps)
         trained = train_on(options, fitted, survey)
-        return attrs.evolve(fitted, refined=trained.model) if self.refines else trained
+        return attrs.evolve(fitted, refined=trained.refined or trained.model) if self.refines else trained
 
 
 @attrs.frozen(eq=False)
@@ -35,12 +35,14 @@ class Candidate:
 
     Attributes:
         is_quick: Whether it starts from a k-means partition that the search provides.
+        only_classifies: Whether another candidate must describe the rows, if this one is chosen.
         source: The estimator that it was made from, if the user listed one.
     """
 
     options: Options
     is_quick: bool = True
     stages: tuple[Stage, ...] = ()
+    only_classifies: bool = False
     source: Any = None
 
     @property
@@ -83,5 +85,7 @@ class Candidate:
 
     def __str__(self) -> str:
         """Its parts and their options, for a table."""
+        if self.only_classifies:
+            return f"{self.options.kernel.in_words()}, {self.options.trainer.in_words()}"
         stages = [f"{stage.trainer.in_words()} × {stage.steps}" for stage in self.stages]
         return ", ".join([self.options.kernel.in_words(), self.options.constraint.in_words(), *stages])

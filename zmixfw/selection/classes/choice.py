@@ -51,7 +51,12 @@ class ClassifierSpace(NamedTuple):
             return _without_search(options, schema, survey)
 
         scorer = Scorer.of(schema, survey, split_sample(survey, options.seed))
-        candidates = self._candidates(options.replace(journal=None, report=silence, class_prior=None), survey)
+        quiet = options.replace(journal=None, report=silence, class_prior=None)
+        candidates = self._candidates(quiet, survey)
+        is_all_open = self.is_scheme_open and self.is_trainer_open and _is_family_open(options)
+        penalised = defaults.discriminative(quiet, survey) if is_all_open and self.may_refine else []
+        if n_classes > MANY_CLASSES:
+            candidates, penalised = candidates[:2], []
         effort = Effort(
             survivors=(9, 9, 3, 2, 1, 1),
             n_prolonged=1,
@@ -59,22 +64,30 @@ class ClassifierSpace(NamedTuple):
             budget=5e7,
             max_iter=options.max_iter,
         )
-        proposer = Proposer(
-            scorer, candidates[:2] if n_classes > MANY_CLASSES else candidates, effort, options.seed
-        )
+        proposer = Proposer(scorer, candidates, penalised, effort, options.seed)
         trials = search(proposer.rounds(), scorer, options.report)
         best = simplest_of_the_best(trials, scorer)
+        describer = best_describer(trials, scorer) if best.candidate.only_classifies else best
 
-        n_starts = (
-            min(AVERAGED_STARTS, options.n_init) if best.has_high_variance and self.is_scheme_open else 1
-        )
-        winner = best._replace(candidate=self._for_all_rows(best.candidate, options))
-        fits = [refit(winner, schema, survey, options.seed, copy) for copy in range(n_starts)]
+        is_averaged = describer is best and best.has_high_variance and self.is_scheme_open
+        n_starts = min(AVERAGED_STARTS, options.n_init) if is_averaged else 1
+        final = describer._replace(candidate=self._for_all_rows(describer.candidate, options))
+        fits = [refit(final, schema, survey, options.seed, copy) for copy in range(n_starts)]
         fitted = _averaged(fits, options) if n_starts > 1 else fits[0]
+        words = _describe(final.candidate, fitted, n_starts)
+        if describer is not best:
+            classifier = attrs.evolve(
+                best.candidate, options=best.candidate.options.replace(class_prior=options.class_prior)
+            )
+            fitted = attrs.evolve(fitted, refined=classifier.train(schema, survey, None).refined)
+            words = (
+                f"{counted(best.n_kernels, 'kernel')} with a flexible density in each column, trained to tell "
+                f"the classes apart; the rows are described by {words}"
+            )
         choice = Choice(
-            description=_describe(winner.candidate, fitted, n_starts),
-            kernel=best.candidate.options.kernel,
-            constraint=FixedZ(z=fitted.model.z) if n_starts > 1 else best.candidate.options.constraint,
+            description=words,
+            kernel=final.candidate.options.kernel,
+            constraint=FixedZ(z=fitted.model.z) if n_starts > 1 else final.candidate.options.constraint,
             trials={**scorer.table(trials), "chosen": [trial is best for trial in trials]},
             temperature=best.temperature,
             error=scorer.error(best.probabilities),
@@ -82,9 +95,7 @@ class ClassifierSpace(NamedTuple):
         return attrs.evolve(fitted, choice=choice)
 
     def _candidates(self, options: Options, survey: Survey) -> list[Candidate]:
-        # The names of frozen parameters belong to one family.
-        is_family_open = isinstance(options.kernel, AnyGaussian) and not options.frozen
-        if isinstance(options.kernel, AnyGaussian) and is_family_open:
+        if isinstance(options.kernel, AnyGaussian) and _is_family_open(options):
             parts = defaults.usual_parts(survey, options.kernel, thorough=False)
         else:
             parts = defaults.parts_for(usual_family(options, survey), survey)
@@ -92,10 +103,7 @@ class ClassifierSpace(NamedTuple):
             parts = [(kernel, options.constraint) for kernel in dict.fromkeys(kernel for kernel, _ in parts)]
         if not self.is_trainer_open:
             return [defaults.brief(options, kernel, scheme) for kernel, scheme in parts]
-        candidates = [defaults.quick(options, survey, kernel, scheme) for kernel, scheme in parts]
-        if is_family_open and self.is_scheme_open and self.may_refine:
-            candidates += defaults.discriminative(options, survey)
-        return candidates
+        return [defaults.quick(options, survey, kernel, scheme) for kernel, scheme in parts]
 
     def _for_all_rows(self, candidate: Candidate, options: Options) -> Candidate:
         """It trains for as long as it did on the folds, but a trainer that the user named runs to its end."""
@@ -105,6 +113,16 @@ class ClassifierSpace(NamedTuple):
         if not candidate.is_quick:
             final = final.replace(n_init=options.n_init)
         return attrs.evolve(candidate, options=final)
+
+
+def _is_family_open(options: Options) -> bool:
+    """The names of frozen parameters belong to one family."""
+    return isinstance(options.kernel, AnyGaussian) and not options.frozen
+
+
+def best_describer(trials: list[Trial], scorer: Scorer) -> Trial:
+    """The best of the trials that are fitted to the rows, and not to their classes alone."""
+    return simplest_of_the_best([trial for trial in trials if not trial.fits[0].refined], scorer)
 
 
 def simplest_of_the_best(trials: list[Trial], scorer: Scorer) -> Trial:
@@ -121,6 +139,8 @@ def simplest_of_the_best(trials: list[Trial], scorer: Scorer) -> Trial:
 def refit(trial: Trial, schema: Schema, survey: Survey, seed: int, copy: int) -> Fitted:
     """Train a trial's candidate on all the rows. The first copies start where its folds' models are."""
     candidate = trial.candidate
+    if candidate.only_classifies:
+        candidate = attrs.evolve(candidate, options=candidate.options.replace(seed=seed + copy))
     if not candidate.is_quick:
         start = None
     elif copy < len(trial.fits) and trial.fits[copy].seen.totals[:-1].all():

@@ -1,9 +1,8 @@
 """The candidates that a classifier tries, given what the user left open."""
 
-import attrs
 import numpy as np
 
-from zmixfw.constraints import AdaptiveR, Constraint, Separate
+from zmixfw.constraints import AdaptiveR, Constraint, FixedZ, Separate
 from zmixfw.fitting.training import Options
 from zmixfw.kernels import (
     AnyGaussian,
@@ -12,17 +11,22 @@ from zmixfw.kernels import (
     FactorAnalyser,
     FullGaussian,
     Kernel,
+    LogSpline,
     Product,
     ScaledKernel,
     StudentT,
-    TiedGaussian,
     Transformed,
 )
-from zmixfw.selection.classes.candidates import Candidate, Stage
+from zmixfw.selection.classes.candidates import Candidate
 from zmixfw.survey import Survey
-from zmixfw.trainers import EM, Discriminative
+from zmixfw.survey.sketch import SAMPLE_ROWS
+from zmixfw.trainers import EM, SparseDiscriminative
 
 MAX_FULL_COLUMNS = 200
+MAX_SPLINE_COLUMNS = 2000
+SPLINE_KERNELS = 4  # for each class, and as many again that are shared
+MAX_SHARED = 24
+SPARSITIES = (0.004, 0.02, 0.07, 0.25, 0.8)
 QUICK_STEPS = 2  # from k-means, these classify as well as a converged fit, at a fraction of the cost
 
 Parts = list[tuple[Kernel, Constraint]]
@@ -97,18 +101,25 @@ def brief(options: Options, kernel: Kernel, constraint: Constraint) -> Candidate
 
 
 def discriminative(options: Options, survey: Survey) -> list[Candidate]:
-    """Logistic regression, as a mixture. For text columns, also a growing one, to find interactions."""
-    d, rows = _n_numeric(survey), survey.copies
-    family = DiagonalGaussian if d > MAX_FULL_COLUMNS else TiedGaussian
-    kernel = _beside_text(family(prior_strength=rows * (1 + d / 8), smallest_size=1), survey, 4)
-    plans = [(len(survey.totals) - 1, 3, 20), *[(None, 0.05, 30)] * int((survey.n_levels > 0).sum() > 1)]
-    return [
-        attrs.evolve(
-            quick(options.replace(n_kernels=size), survey, kernel, Separate()),
-            stages=(Stage(Discriminative(stiffness=stiffness * rows, trainer=None), steps, refines=True),),
-        )
-        for size, stiffness, steps in plans
-    ]
+    """Log-spline classifiers, from the weakest penalty to the strongest. Half of their kernels are shared."""
+    if len(survey.names) > MAX_SPLINE_COLUMNS:
+        return []
+    n_classes = len(survey.totals) - 1
+    growth = max(survey.totals[:-1].sum() / survey.copies / SAMPLE_ROWS, 1) ** 0.25
+    n_shared = round(min(SPLINE_KERNELS * n_classes, MAX_SHARED) * min(growth, 4))
+    z = np.vstack(
+        [np.eye(n_classes).repeat(max(n_shared // n_classes, 1), axis=0), np.ones((n_shared, n_classes))]
+    )
+    options = options.replace(
+        kernel=Categorical() if survey.n_levels.all() else LogSpline(),
+        constraint=FixedZ(z=z.astype(int)),
+        n_kernels=len(z),
+        init="rows",
+        n_init=1,
+        preprocess=False,  # the splines allow for heaps and far cells by themselves
+    )
+    trainers = [SparseDiscriminative(sparsity=sparsity, trainer=None) for sparsity in SPARSITIES]
+    return [Candidate(options.replace(trainer=t), is_quick=False, only_classifies=True) for t in trainers]
 
 
 def _n_numeric(survey: Survey) -> int:

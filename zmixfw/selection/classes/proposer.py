@@ -16,6 +16,8 @@ from zmixfw.trainers import Discriminative, Squarem
 KERNELS_PER_CLASS = (1, 3, 8, 24, 64, 160)
 SLACK = 1.03  # a loss up to this factor above that of the last size is still worth one more size
 WORTHWHILE = 0.98  # the factor by which more training must lower a loss
+CONTENDING = 1.15  # a loss further above the least is not worth more training
+HOPELESS = 1.5  # the factor by which a loss is too high for another penalty to help
 MIN_KERNEL_ROWS = 2.5
 MAX_KERNELS = 700
 MAX_PARAMETERS = 200_000
@@ -47,8 +49,11 @@ class Effort(NamedTuple):
 
 @attrs.define(eq=False)
 class Proposer:
+    """Grows the `candidates`. `penalised` ones have one size, and go from a weak penalty to a strong one."""
+
     scorer: Scorer
     candidates: Sequence[Candidate]
+    penalised: Sequence[Candidate]
     effort: Effort
     seed: int
     _partitions: dict[str, list[Partition]] = attrs.field(factory=dict)
@@ -60,7 +65,9 @@ class Proposer:
         bests = sorted((min(history, key=_loss) for history in histories if history), key=_loss)
         if bests[0].loss < 1 / self.scorer.n_held_out:  # nothing is left to gain
             return trials
-        leaders = [trial for trial in bests if trial.candidate.is_quick and not trial.candidate.stages]
+        trials += yield from self._choose_penalty(rival=bests[0])
+        least = min(map(_loss, trials))
+        leaders = [trial for trial in bests if trial.candidate.is_quick and trial.loss < CONTENDING * least]
         for place, trial in enumerate(leaders):
             cost = self._cost(trial)
             if place < self.effort.n_prolonged and cost < self.effort.budget / 2:
@@ -89,6 +96,22 @@ class Proposer:
             growing.sort(key=lambda each: histories[each][-1].loss)
             alive = [each for each in growing if _is_promising(histories[each], is_leader=each is growing[0])]
         return list(histories.values())
+
+    def _choose_penalty(self, rival: Trial) -> Trials:
+        """From the middle one, go on to stronger penalties while that helps, or else to weaker ones."""
+        trials: list[Trial] = []
+        middle, sizes = len(self.penalised) // 2, self._sizes(1)
+        for side in (self.penalised[middle:], self.penalised[:middle][::-1]):
+            for candidate in side:
+                bar = min(map(_loss, trials), default=np.inf)
+                trials += yield [Job(candidate, sizes, self._starts(candidate))]
+                if trials[0].loss > HOPELESS * rival.loss:
+                    return trials
+                if trials[-1].loss > bar:
+                    break
+            if trials and min(trials, key=_loss) is not trials[0]:
+                break
+        return trials
 
     def _sizes(self, per_class: int) -> Array:
         """(K,), the kernels of each class: one each at first, and then in proportion to its rows."""
