@@ -239,6 +239,6 @@ def test_refinement_classifies_and_leaves_the_mixture_true_to_the_rows(tmp_path)
     X = pd.DataFrame({"strong": strong, **{f"weak {i}": weak ^ (rng.random(1500) < 0.05) for i in range(12)}})
     save(MixtureClassifier(random_state=0).fit(X, y), tmp_path / "model")
     fitted = load(tmp_path / "model")
-    assert "refined" in str(fitted.choice_)
+    assert "to tell the classes apart" in str(fitted.choice_)
     assert fitted.score(X, y) > 0.88
     np.testing.assert_allclose(fitted.sample(5000, label=1)[0].mean(), X[y == 1].mean(), atol=0.03)

@@ -2,10 +2,12 @@
 
 Where a kernel is several steps wide, that is about its density at the value times the width. For a flag, or
 at a column's end, it is not. So each kernel's margin is taken as a rounded Gaussian, whose variance before
-rounding follows from Sheppard's correction. Scores and draws both come from that.
+rounding follows from Sheppard's correction. Scores and draws both come from that. Where a margin has another
+shape, its draws give the probabilities.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 
 import attrs
 import numpy as np
@@ -15,21 +17,47 @@ from zmixfw.arrays import Array
 from zmixfw.encoding.finding import Finding
 from zmixfw.encoding.table import Encoding
 
+NOT_GAUSSIAN = 20  # Jarque and Bera's statistic, which is about 2 for a Gaussian
+FEW_DRAWS = 10
 REACH = 4  # deviations, beyond which a margin may be far from Gaussian, and holds little
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Margins:
     """Each kernel's means and deviations (M, any) in Z.
 
-    `log_density` gives the kernels' log-densities (n, M) for rows with gaps, if their tails are heavy. The
-    margins' true densities then take the place of the Gaussians'.
+    Attributes:
+        draws: (any, M, any), from which those were found.
+        log_density: Gives the kernels' log-densities (n, M), if it takes rows with gaps.
     """
 
     encoding: Encoding
-    means: Array
-    deviations: Array
-    log_density: Callable[[Array], Array] | None = None
+    draws: Array
+    log_density: Callable[[Array], Array] | None
+
+    @cached_property
+    def means(self) -> Array:
+        return np.asarray(self.draws.mean(axis=0))
+
+    @cached_property
+    def deviations(self) -> Array:
+        return np.asarray(self.draws.std(axis=0) + 1e-300)
+
+    @cached_property
+    def _other_shapes(self) -> dict[int, Array]:
+        """For each column whose margins are not Gaussian, the sorted draws (M, any) before rounding."""
+        columns = list(self.encoding.discrete)
+        scores = (self.draws[..., columns] - self.means[:, columns]) / self.deviations[:, columns]
+        squares = scores**2
+        skews, kurtoses = (squares * scores).mean(axis=0), (squares**2).mean(axis=0)
+        jarque_bera = len(scores) / 6 * (skews**2 + (kurtoses - 3) ** 2 / 4).mean(axis=0)
+        return {
+            column: np.sort(
+                self.means[:, column] + scores[..., place] * self._unrounded_deviations(column), 0
+            ).T
+            for place, column in enumerate(columns)
+            if jarque_bera[place] > NOT_GAUSSIAN
+        }
 
     def _unrounded_deviations(self, column: int) -> Array:
         finding, variances = self.encoding.discrete[column], self.deviations[:, column] ** 2
@@ -59,17 +87,20 @@ class Margins:
         centres, widths = finding.mapped(values), finding.mapped_widths(values)
         near = means.clip(centres - REACH * deviations, centres + REACH * deviations)
         log_densities = -(((centres - near) / deviations) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * deviations)
-        if self.log_density is not None:
-            alone = np.where(np.arange(self.means.shape[1]) == column, centres[:, None], np.nan)
-            nearness = (REACH - abs(centres - means) / deviations).clip(0, 1)
-            nearness *= (2 * widths / deviations - 1).clip(0, 1)  # a wide kernel needs no correction
-            log_densities += np.nan_to_num(nearness * (self.log_density(alone).T - log_densities))
         corrections = _log_mass((_edges(finding, values, ends) - near) / unrounded) - log_densities
         # An interval that holds a point mass has no other rows, so the rest share its probability.
         spikes = np.array([value for value in finding.spikes if ends[0] < value < ends[1]])
         taken = np.exp(_log_mass((_edges(finding, spikes, ends) - means) / unrounded)).sum(
             axis=1, keepdims=True
         )
+        if self.log_density is not None and column in self._other_shapes:
+            # Where an interval is wide for a kernel, or has no end, the share of its draws there decides.
+            edges, draws = _edges(finding, values, ends)[:, 0], self._other_shapes[column]
+            counts = np.array([np.diff(ordered.searchsorted(edges), axis=0)[0] for ordered in draws])
+            alone = np.where(np.arange(self.means.shape[1]) == column, centres[:, None], np.nan)
+            by_draws = np.log(counts.clip(1) / draws.shape[1]) - self.log_density(alone).T
+            trust = (counts / FEW_DRAWS).clip(max=1) * (4 * (edges[1] - edges[0]) / deviations - 1).clip(0, 1)
+            corrections += np.nan_to_num(trust * (by_draws - corrections))
         corrections -= np.log(widths) + np.log1p(-taken.clip(max=0.9))
         return np.where((widths > 0) & ~np.isnan(values), corrections, 0)
 

@@ -17,7 +17,6 @@ from zmixfw.kernels.contaminated import WILD, Contaminated
 from zmixfw.model import MixtureModel
 
 MARGIN_CELLS = 2**20  # drawn to estimate the kernels' margins
-HEAVY_KURTOSIS = 3.3  # a Gaussian's is 3
 REDRAWS = 3
 
 
@@ -86,11 +85,8 @@ class EncodedModel(MixtureModel):
         except NotImplementedError:
             return None
         draws = draws.reshape(size, self.n_kernels, -1)
-        means, deviations = draws.mean(axis=0), draws.std(axis=0) + 1e-300
-        scores = ((draws - means) / deviations)[:, :, list(encoding.discrete)]
-        if not model.kernel.tags.allows_missing or np.square(scores**2).mean() < HEAVY_KURTOSIS:
-            return Margins(encoding, means, deviations)
-        return Margins(encoding, means, deviations, partial(model.kernel.log_density, model.params))
+        log_density = partial(model.kernel.log_density, model.params)
+        return Margins(encoding, draws, log_density if model.kernel.tags.allows_missing else None)
 
     def _encoded(self, block: Array) -> Array:
         return self.encoding.encode(block)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
+from scipy.special import gammaln
 
 from zmixfw.arrays import Array
 from zmixfw.data.columns import Columns
@@ -147,10 +148,24 @@ def _encoding(survey: Survey, reading: Reading, transforms: Mapping[int, Transfo
 def _spikes(survey: EncodedSurvey) -> Kernel:
     """In a clustering, a point mass at a column's end may define a cluster, so it is hardly shrunk."""
     pseudo_rows = []
-    for column in survey.encoding.spiked:
+    for column, place in survey.encoding.spiked.items():
         spikes = survey.encoding.findings[column].spikes
         shares = np.array([*spikes.values(), 1 - sum(spikes.values())])
-        is_inside = any(survey.low[column] < value < survey.high[column] for value in spikes)
-        strength = PSEUDO_ROWS / shares.min() if is_inside or len(survey.totals) > 2 else 1e-30
+        strength = PSEUDO_ROWS / shares.min()
+        if len(survey.totals) > 2:
+            strength = _likeliest_strength(survey, place, shares, most=strength)
+        elif not any(survey.low[column] < value < survey.high[column] for value in spikes):
+            strength = 1e-30
         pseudo_rows.append(strength * shares)
     return Spikes(prior_shares=np.hstack(pseudo_rows))
+
+
+def _likeliest_strength(survey: Survey, place: int, shares: Array, most: float) -> float:
+    """The strength of a Dirichlet prior under which the classes' counts of a column's codes are likeliest."""
+    has_code = survey.X[:, [place]] == np.arange(len(shares))
+    counts = np.array([survey.counts[rows] @ has_code[rows] for rows in survey.runs])
+    strengths = most / 4.0 ** np.arange(4)
+    priors = strengths[:, None, None] * shares
+    by_code = gammaln(counts + priors) - gammaln(priors)
+    by_class = gammaln(counts.sum(axis=1) + strengths[:, None]) - gammaln(strengths[:, None])
+    return float(strengths[(by_code.sum(axis=(1, 2)) - by_class.sum(axis=1)).argmax()])

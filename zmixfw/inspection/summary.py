@@ -147,7 +147,8 @@ def _reliance_in_words(relied_on: Mapping[Any, float]) -> list[str]:
     ]
     words = f"It relies on: {', '.join(notable[:COLUMNS_SHOWN])}"
     if n_others := len(relied_on) - len(notable[:COLUMNS_SHOWN]):
-        words += f", and {'less' if notable[COLUMNS_SHOWN:] else 'hardly at all'} on {counted(n_others, 'other column')}"
+        degree = "less" if notable[COLUMNS_SHOWN:] else "hardly at all"
+        words += f", and {degree} on {counted(n_others, 'other column')}"
     return [f"{words}."] if notable else ["It relies on many columns, each by less than 1%."]
 
 

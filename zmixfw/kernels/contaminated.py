@@ -171,12 +171,14 @@ class Contaminated(Product):
         return _ContaminatedPass(self, params)
 
     def init(self, X: Array, resp: Array) -> Arrays:
-        """A kernel starts without its far cells, unless most of its rows, and more than two, have one."""
+        """A kernel starts without its far cells, unless its rows are more than two, and mostly far alike."""
         is_far = self._distances(X) > 0
         far = np.flatnonzero(is_far.any(axis=1))
         masses = resp[far].sum(axis=0)
         are_several = masses**2 > 2.5 * (resp[far] ** 2).sum(axis=0)
-        keeps = are_several & (masses > resp.sum(axis=0) / 2)
+        # Rows that are each far in another column are no cluster.
+        in_one_column = (is_far[far].T @ resp[far]).max(axis=0, initial=0)
+        keeps = are_several & (masses > resp.sum(axis=0) / 2) & (in_one_column > masses / 3)
         both = np.vstack([resp, resp[far] * keeps])
         both[far] *= ~keeps
         stats = {WILD: is_far.sum(axis=1) @ resp * ~keeps, "cells": resp.T @ _observed(X)}

@@ -233,16 +233,16 @@ def _quantile_knots(values: Array, rows: Array, n_knots: int, low: float, high: 
     places = places[places < len(values) - 1]
     # A value that only one row has is that row's secret, so its knot moves off it.
     inner = values[places] + (rows[places] < 2) * (values[places + 1] - values[places]) / np.pi
-    return np.unique([low, *inner.clip(low, high), high])
+    return np.asarray(np.unique([low, *inner.clip(low, high), high]))
 
 
 def _tail_scales(knots: Array) -> Array:
     """(2,), the means of the exponential tails beyond the ends."""
-    return np.array([knots[1] - knots[0], knots[-1] - knots[-2]]) / 2
+    return np.asarray(np.diff(knots)[[0, -1]] / 2)
 
 
 def _truncated_exponential(rises: Array, rng: np.random.Generator) -> Array:
     """Draws from 0 to 1, whose log-densities rise by so much from one end to the other."""
     falls = -np.maximum(abs(rises), 1e-12)
     from_the_peak = np.log1p(rng.random(len(rises)) * np.expm1(falls)) / falls
-    return np.where(rises > 0, 1 - from_the_peak, from_the_peak)
+    return np.asarray(np.where(rises > 0, 1 - from_the_peak, from_the_peak))

@@ -190,7 +190,7 @@ def _singular_values(case: Case, chart: Chart) -> Array:
     (n_kernels, width), integral = chart.origin.shape, case.measure[1]
     points = integral.points[integral.shares > 1e-9][: 256 + 3 * width]
     judge_if(len(points) > 2 * width, UNRELIABLE)
-    points = np.vstack([points, case.data.X[::4]])
+    points = np.vstack([points, case.data.X[:: -(-len(case.data.X) // 256)]])
     slopes = derivatives(lambda moved: case.kernel.log_density(moved, points), chart)
     slopes[~np.isfinite(slopes)] = 0
     slopes = slopes / (1 + np.linalg.norm(slopes, axis=0))  # or else far rows would drown the others

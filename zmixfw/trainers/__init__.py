@@ -5,7 +5,6 @@ from zmixfw.trainers.averaging import LambdaAveraging
 from zmixfw.trainers.base import Trainer
 from zmixfw.trainers.discriminative import Discriminative
 from zmixfw.trainers.em import EM, GEM, HardEM
-from zmixfw.trainers.sparse import SparseDiscriminative
 from zmixfw.trainers.split import Split
 from zmixfw.trainers.squarem import Squarem
 from zmixfw.trainers.truncated import Automatic, Truncated
@@ -17,7 +16,6 @@ __all__ = [
     "Discriminative",
     "HardEM",
     "LambdaAveraging",
-    "SparseDiscriminative",
     "Split",
     "Squarem",
     "Trainer",
@@ -35,6 +33,5 @@ add_built_in(
         "auto": Automatic,
         "split": Split,
         "discriminative": Discriminative,
-        "sparse-discriminative": SparseDiscriminative,
     }
 )

@@ -16,6 +16,7 @@ from zmixfw.part import check_number
 from zmixfw.registry import resolve
 from zmixfw.softmax import softmax
 from zmixfw.trainers.base import Trainer
+from zmixfw.trainers.sparse import train_classifier
 
 REMEMBERED = 10
 CACHE_VALUES = 2**17
@@ -72,39 +73,68 @@ def _merge(left: _Sides, right: _Sides) -> _Sides:
 
 
 class Discriminative(Trainer):
-    """Fits, then raises Σ log P(k | x) by L-BFGS, under a penalty on leaving that fit.
+    """Fits, then raises Σ log P(k | x), as logistic regression mends naive Bayes.
 
-    It moves the parameters for which the family gives `slopes`: the probabilities of levels and spikes, and
-    Gaussian means. That mends the harm of treating a kernel's columns as independent, as logistic regression
-    mends naive Bayes. The result is still a mixture, but describes the rows a little less well.
+    Without `sparsity`, L-BFGS moves the parameters for which the family gives `slopes`, such as Gaussian
+    means, under a penalty on leaving the first fit. The result describes the rows a little less well.
+
+    With `sparsity`, Adam trains all the parameters and weights of a second model, in small batches. That one
+    classifies, and the first fit does everything else. A kernel's log-density is that of its classes plus a
+    deviation, and a group lasso keeps most columns out of the deviations. The family must define
+    `log_linear`, as `log-spline`, `categorical` and their products do.
 
     Args:
-        stiffness: The penalty is half of this times the squared change, in the family's free coordinates.
-            Default: 1.
-        trainer: What makes the first fit, as a name or an instance. None refines the start.
+        stiffness: L-BFGS's penalty is half of this times the squared change, in the family's free
+            coordinates. Default: 1.
+        sparsity: The group lasso's strength, such as 0.07. It is multiplied by the root of the number of
+            rows. Default: none.
+        n_steps: Adam's steps, on 256 rows each, within `max_iter` passes over the rows. Default: 18 times
+            the root of the number of rows, and at least two passes.
+        trainer: What makes the first fit, as a name or an instance. None keeps the start.
             Default: "squarem".
 
     Example:
         >>> from zmixfw import MixtureClassifier
-        >>> parts = {"kernel": "categorical", "constraint": "separate", "trainer": Discriminative()}
-        >>> fitted = MixtureClassifier(2, **parts)
-        >>> len(fitted.fit([[0, 0], [0, 0], [1, 1], [1, 1], [1, 1]], [0, 0, 0, 1, 1]).history_)
-        2
+        >>> X = np.random.default_rng(0).normal(size=(1000, 5))
+        >>> parts = {"kernel": "log-spline", "trainer": Discriminative(sparsity=0.07), "tol": 1e-3}
+        >>> fitted = MixtureClassifier(8, constraint="separate", random_state=0, **parts)
+        >>> fitted.fit(X, X[:, 0] * X[:, 1] > 0).predict([[1, 1, 0, 0, 0], [1, -1, 0, 0, 0]])
+        array([ True, False])
     """
 
     stiffness: float = 1.0
+    sparsity: float | None = None
+    n_steps: int | None = None
     trainer: Any = "squarem"
 
     def validate(self) -> None:
         check_number("stiffness", self.stiffness, 0, above=True)
+        if self.sparsity is not None:
+            check_number("sparsity", self.sparsity, 0)
+        if self.n_steps is not None:
+            check_number("n_steps", self.n_steps, 1, whole=True)
         if self.trainer is not None:
             resolve(Trainer, self.trainer)
+
+    def in_words(self) -> str:
+        penalty = (
+            f"stiffness={self.stiffness:.3g}" if self.sparsity is None else f"sparsity={self.sparsity:.3g}"
+        )
+        return f"{type(self).__name__}({penalty})"
 
     def fit(self, problem: Problem, start: Point | None = None) -> Fit:
         if self.trainer is None:
             first = Trainer().fit(problem.replace(max_iter=0), start)
         else:
             first = resolve(Trainer, self.trainer).fit(problem, start)
+        if self.sparsity is None:
+            return self._refined(problem, first)
+        if np.count_nonzero(problem.survey.totals[:-1]) < 2:
+            return first
+        classifier = train_classifier(problem, first.model(problem), self.sparsity, self.n_steps)
+        return attrs.evolve(first, classifier=classifier)
+
+    def _refined(self, problem: Problem, first: Fit) -> Fit:
         members, runs = [], list(first.runs)
         for member in first.members:
             point, member_problem = (

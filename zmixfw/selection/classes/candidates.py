@@ -47,7 +47,8 @@ class Candidate:
 
     @property
     def scale(self) -> str:
-        return "ranks" if self.options.kernel.tags.changes_units else "raw"
+        """Whether it sees the columns' normal scores, as the smooth terms of splines do too."""
+        return "ranks" if self.only_classifies or self.options.kernel.tags.changes_units else "raw"
 
     def sized(self, sizes: Array) -> "Candidate":
         """With as many kernels as `sizes` (K,) gives the classes, unless it has a size already."""

@@ -81,8 +81,8 @@ class ClassifierSpace(NamedTuple):
             )
             fitted = attrs.evolve(fitted, refined=classifier.train(schema, survey, None).refined)
             words = (
-                f"{counted(best.n_kernels, 'kernel')} with a flexible density in each column, trained to tell "
-                f"the classes apart; the rows are described by {words}"
+                f"{best.n_kernels} {best.candidate.options.kernel.describe()}, trained to tell the classes "
+                f"apart; the rows are described by {words}"
             )
         choice = Choice(
             description=words,

@@ -20,7 +20,7 @@ from zmixfw.kernels import (
 from zmixfw.selection.classes.candidates import Candidate
 from zmixfw.survey import Survey
 from zmixfw.survey.sketch import SAMPLE_ROWS
-from zmixfw.trainers import EM, SparseDiscriminative
+from zmixfw.trainers import EM, Discriminative
 
 MAX_FULL_COLUMNS = 200
 MAX_SPLINE_COLUMNS = 2000
@@ -118,7 +118,7 @@ def discriminative(options: Options, survey: Survey) -> list[Candidate]:
         n_init=1,
         preprocess=False,  # the splines allow for heaps and far cells by themselves
     )
-    trainers = [SparseDiscriminative(sparsity=sparsity, trainer=None) for sparsity in SPARSITIES]
+    trainers = [Discriminative(sparsity=sparsity, trainer=None) for sparsity in SPARSITIES]
     return [Candidate(options.replace(trainer=t), is_quick=False, only_classifies=True) for t in trainers]
 
 

@@ -95,6 +95,7 @@ class Proposer:
             growing = [each for each in alive if each.options.n_kernels is None]
             growing.sort(key=lambda each: histories[each][-1].loss)
             alive = [each for each in growing if _is_promising(histories[each], is_leader=each is growing[0])]
+        self._partitions.clear()
         return list(histories.values())
 
     def _choose_penalty(self, rival: Trial) -> Trials:

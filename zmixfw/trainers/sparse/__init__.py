@@ -1,5 +1,5 @@
 """Discriminative training in small batches, under a penalty that keeps most columns out of interactions."""
 
-from zmixfw.trainers.sparse.trainer import SparseDiscriminative
+from zmixfw.trainers.sparse.ascent import train_classifier
 
-__all__ = ["SparseDiscriminative"]
+__all__ = ["train_classifier"]

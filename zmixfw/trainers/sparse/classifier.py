@@ -92,7 +92,7 @@ class Classifier:
         return np.asarray(self.coefficients * factors.repeat(self.group_sizes, axis=0))
 
     def as_mixture(self) -> tuple[Array, Array]:
-        """Normalised log-densities at the knots (M, L), and the probabilities (M, K) of kernels and classes."""
+        """Normalised log-densities at the knots (M, L), and P(kernel, class), (M, K)."""
         tilts = self._tilts().astype(float)
         logits = self.overall + tilts.T
         log_joint = (
@@ -112,7 +112,7 @@ class Classifier:
         gains = np.zeros(len(logits))
         complete = [
             (Splines([self.splines.columns[c]]), self.splines.spans[c])
-            for c in np.flatnonzero(~self.has_gaps)
+            for c in np.flatnonzero(~self.has_gaps).tolist()
         ]
         for column, span in complete * MATCHING_SWEEPS:
             margin = softmax(log_weights + gains) @ column.masses(logits[:, span]).expected_terms
@@ -124,7 +124,7 @@ class Classifier:
 
 
 def _groups(spline: Spline, shares: Array) -> list[Any]:
-    """A column's groups of terms (L, any): smooth functions of its normal scores, and a term for each knot."""
+    """A column's groups of terms (L, any): smooth functions of its normal scores, and one for each knot."""
     if not spline.is_ordered:
         return [LEVEL_SCALE * eye_array(len(shares))]
     scores = ndtri((shares.cumsum() - shares / 2).clip(1e-3, 1 - 1e-3))
