@@ -493,3 +493,16 @@ def test_filled_cells_have_no_cliff_at_a_columns_end():
 def test_a_column_of_identifiers_is_filled_too():
     table = pd.DataFrame({"x": np.arange(8.0), "name": [*"abcdefg", None]})
     assert MixtureImputer().fit_transform(table)["name"].tolist() == [*"abcdefg", "(rare level)"]
+
+
+@pytest.mark.parametrize("origin", [0.05, 0.03, 0.1])
+def test_the_first_step_above_a_point_mass_is_drawn(origin):
+    cells = origin + 0.1 * rng_of(0).integers(20, size=3000)
+    X = np.where(np.arange(3000) % 2, cells, 0).round(2)[:, None]
+    drawn = Mixture(random_state=0).fit(X).sample(5000)[0]
+    assert drawn[drawn > 0].min() == pytest.approx(origin)
+
+
+def test_values_that_differ_by_rounding_are_one():
+    X = np.tile([0.3, 0.1 + 0.2, 1.0], 40)[:, None]
+    assert len(Mixture().fit(X).findings_[0].values) == 2

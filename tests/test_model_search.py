@@ -175,6 +175,11 @@ def test_converged_is_true_to_the_last_run():
     assert MixtureClassifier(trainer="squarem", random_state=0).fit(X, y).converged_
 
 
+def test_wild_cells_that_were_asked_for_stay():
+    fitted = Mixture("auto", kernel="contaminated", max_kernels=3).fit(groups([[0, 0], [9, 9]], 100)[0])
+    assert "wild" in fitted.model_.params
+
+
 def test_a_choice_is_told_in_words():
     assert str(Mixture("auto", random_state=0).fit(load_iris().data).choice_).startswith(
         "2 clusters of Gaussians with full covariances of equal shape (VEV);"

@@ -67,16 +67,25 @@ def test_one_wild_row(kernel, constraint, row):
     ],
 )
 def test_sentinels_do_little_harm(loader, sentinel, share):
-    train, test, y, y_test = train_test_split(*loader(return_X_y=True), random_state=0)
-    holed = with_gaps(train, share)
-    expected = MixtureClassifier(random_state=0).fit(holed, y)
-    found = MixtureClassifier(random_state=0).fit(np.nan_to_num(holed, nan=sentinel), y)
-    assert found.score(test, y_test) > max(expected.score(test, y_test) - 0.03, 0.9)
-    assert {value for own in found.findings_.values() for value in own.spikes if abs(value) > 90} == {
-        sentinel
-    }
-    test = with_gaps(test, share, seed=1)
-    assert found.score(np.nan_to_num(test, nan=sentinel), y_test) > expected.score(test, y_test) - 0.05
+    X, y = loader(return_X_y=True)
+    scores = []
+    for seed in range(3 if len(y) < 200 else 1):  # in one split of a small table, a row is over 2 points
+        train, test, y_train, y_test = train_test_split(X, y, random_state=seed)
+        train, holed = with_gaps(train, share), with_gaps(test, share, seed=1)
+        expected = MixtureClassifier(random_state=0).fit(train, y_train)
+        found = MixtureClassifier(random_state=0).fit(np.nan_to_num(train, nan=sentinel), y_train)
+        spikes = {value for finding in found.findings_.values() for value in finding.spikes}
+        assert {value for value in spikes if abs(value) > 90} == {sentinel}
+        pairs = (
+            (found, test),
+            (expected, test),
+            (found, np.nan_to_num(holed, nan=sentinel)),
+            (expected, holed),
+        )
+        scores.append([fitted.score(rows, y_test) for fitted, rows in pairs])
+    found, expected, found_with_codes, expected_with_gaps = np.mean(scores, axis=0)
+    assert found > max(expected - 0.03, 0.9)
+    assert found_with_codes > expected_with_gaps - 0.05
 
 
 def test_a_sentinel_that_tells_the_class_is_used():

@@ -21,7 +21,9 @@ from zmixfw.survey import Survey
 PRECISION = 1e-6  # values this close, for their size, may be one value in single precision
 HEAP_RATIO = 8  # how much commoner than its neighbours a value must be to be weighed as a heap
 APART = 5  # spreads from any other value
-MAX_SPIKES = 3  # in a column, and in an average row
+MAX_HEAPS = 3  # in a column
+FEW_LEVELS = 6  # values, among which none is a heap
+SPARSE_SPIKES = 3  # in an average row
 DECIMAL_STEPS = 10.0 ** -np.arange(5)
 
 
@@ -42,7 +44,9 @@ class Tally(NamedTuple):
         weights, counts = (np.bincount(places, column[observed]) for column in (survey.weights, counts))
         if len(gaps := np.diff(values)):  # values that differ only by rounding are one
             usual_gap = np.quantile(gaps, 0.75, method="lower")
-            is_new = np.append(True, gaps > PRECISION * usual_gap)
+            is_new = np.append(
+                True, gaps > np.maximum(PRECISION * usual_gap, 4 * np.spacing(abs(values[1:])))
+            )
             firsts = np.flatnonzero(is_new)
             commonest = np.lexsort((-counts, is_new.cumsum()))[firsts]
             return cls(values[commonest], np.add.reduceat(weights, firsts), np.add.reduceat(counts, firsts))
@@ -67,7 +71,7 @@ class Column(NamedTuple):
     Attributes:
         tally: Its values other than point masses and heaps.
         limits: The heaps that its point masses at either end would be, if they were censored.
-        heaps: The same, and those between the ends as intervals about them.
+        heaps: The heaps that all its point masses would be, if they were read as intervals.
         levels: Its repeated values, if those are nearly all of its cells.
     """
 
@@ -88,8 +92,8 @@ def examine(survey: Survey) -> dict[int, Column]:
         X = survey.X
         is_tied = (np.diff(np.sort(X, axis=0), axis=0) == 0).any(axis=0) | (survey.counts.max() > 1)
         # A few rows rule out most columns whose values might have few decimals.
-        turns = X[:8] / DECIMAL_STEPS[-1]
-        is_decimal = ~(abs(turns - turns.round()) > 0.1).any(axis=0)
+        multiples = X[:8] / DECIMAL_STEPS[-1]
+        is_decimal = ~(abs(multiples - multiples.round()) > 0.1).any(axis=0)
         has_zero = (X == 0).any(axis=0)
         wanted = (is_tied | is_decimal | has_zero) & (survey.n_levels == 0) & (survey.low < survey.high)
         tallies = {column: Tally.of(survey, column) for column in np.flatnonzero(wanted).tolist()}
@@ -102,7 +106,7 @@ def examine(survey: Survey) -> dict[int, Column]:
 
 def is_sparse(columns: dict[int, Column]) -> bool:
     """Whether most rows hold many point masses, as pixels do. They are then read as intervals."""
-    return sum(sum(column.finding.spikes.values()) for column in columns.values()) > MAX_SPIKES
+    return sum(sum(column.finding.spikes.values()) for column in columns.values()) > SPARSE_SPIKES
 
 
 def _examined(tally: Tally) -> Column:
@@ -111,10 +115,13 @@ def _examined(tally: Tally) -> Column:
     is_apart &= (~is_apart).sum() > 1
     is_heaped = np.zeros(len(values), dtype=bool)
     is_heaped[~is_apart] = _is_heaped(tally.only(~is_apart))
-    is_heaped[np.argsort(-tally.counts * is_heaped, kind="stable")[MAX_SPIKES:]] = False
+    commonest_first = np.argsort(-tally.counts * is_heaped, kind="stable")
+    is_heaped[commonest_first[MAX_HEAPS:]] = False
     rest = tally.only(~is_apart & ~is_heaped)
 
-    heaps = {value: heap for value in values[is_heaped].tolist() if (heap := _filling(value, tally, rest))}
+    heaps = {
+        value: heap for value in values[is_heaped].tolist() if (heap := _heap_from_gap(value, tally, rest))
+    }
     is_spike = is_apart | (is_heaped & ~np.isin(values, list(heaps)))
     shares = tally.weights / tally.weights.sum()
     spikes = dict(zip(values[is_spike].tolist(), shares[is_spike].tolist(), strict=True))
@@ -139,7 +146,7 @@ def _nearest_gaps(values: Array) -> Array:
 def _is_heaped(tally: Tally) -> Array:
     """Whether a value is so much commoner than its neighbours that a rate of its own repays a parameter."""
     counts, padded = tally.counts, np.pad(tally.counts, 2)
-    is_few_levels = len(counts) <= 2 * MAX_SPIKES and tally.is_repeated.sum() > 1
+    is_few_levels = len(counts) <= FEW_LEVELS and tally.is_repeated.sum() > 1
     if len(counts) < 3 or is_few_levels:
         return np.zeros(len(counts), dtype=bool)
     around = np.array([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]])
@@ -151,8 +158,8 @@ def _is_heaped(tally: Tally) -> Array:
     return np.asarray((counts >= HEAP_RATIO * neighbours) & (gain > np.log(counts.sum())))
 
 
-def _filling(value: float, tally: Tally, rest: Tally) -> Heap | None:
-    """The gap about a heap, if the rows that it lacks explain the heap, as where small values show as 0."""
+def _heap_from_gap(value: float, tally: Tally, rest: Tally) -> Heap | None:
+    """The gap about a heap, if the rows expected in it account for the count, as where small ones show as 0."""
     count, place = tally.counts[tally.values == value].item(), rest.values.searchsorted(value)
     if not 1 < place < len(rest.values) - 1:
         return None
@@ -216,8 +223,8 @@ def _step(values: Array) -> float:
     least = gaps[gaps < 1.1 * gaps.min()].mean()
     for step in (float(f"{least:.6g}"), *DECIMAL_STEPS[1.1 * least > DECIMAL_STEPS].tolist()):
         slack = (0.01 + PRECISION / 4 * abs(values[1:]) / step).clip(max=0.1)
-        turns = gaps / step
-        if (abs(turns - turns.round()) < slack + PRECISION * turns).all():
+        multiples = gaps / step
+        if (abs(multiples - multiples.round()) < slack + PRECISION * multiples).all():
             short = float(f"{step:.2g}")
             return short if abs(short - step) < slack.min() * step / 10 else step
     return 0.0
@@ -245,7 +252,8 @@ def find_ends(
         ends[1, (low >= 0) & (high <= whole) & (high > 0.97 * whole)] = whole
     for column, finding in findings.items():
         if 0 in finding.spikes and low[column] > 0:  # or else draws cut off there would swell the point mass
-            ends[0, column] = finding.step or 10 ** np.floor(np.log10(low[column]))
+            first_step = finding.origin or finding.step
+            ends[0, column] = min(first_step, low[column]) or 10 ** np.floor(np.log10(low[column]))
         if finding.values or (finding.is_discrete and finding.step >= 1):
             ends[:, column] = np.where(has_rows[:, column], ranges[:, column], ends[:, column])
         has_rows[:, column] &= finding.is_discrete

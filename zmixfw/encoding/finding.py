@@ -106,16 +106,16 @@ class Finding:
             outcomes[self.is_at(cells, value)] = number
         return outcomes
 
-    def placed(self, cells: Array) -> Array:
+    def substituted(self, cells: Array) -> Array:
         """The cells before the map: NaN for a spike, its interval's centre for a heap, and exact levels."""
         if self.is_categorical:
             return np.where(self.is_at(cells, nearest := self.nearest(cells)), nearest, cells)
-        placed = np.array(cells, dtype=float)
+        substituted = np.array(cells, dtype=float)
         for value, heap in self.heaps.items():
-            placed[self.is_at(cells, value)] = heap.centre
+            substituted[self.is_at(cells, value)] = heap.centre
         for value in self.spikes:
-            placed[self.is_at(cells, value)] = np.nan
-        return placed
+            substituted[self.is_at(cells, value)] = np.nan
+        return substituted
 
     def nearest(self, cells: Array) -> Array:
         """The nearest value that the column can hold."""
@@ -136,32 +136,36 @@ class Finding:
     def _widths(self) -> Array:
         return interval_widths(np.array(self.values))
 
-    def widths(self, placed: Array) -> Array:
-        """The width of the interval that each placed cell stands for, or 0."""
+    def widths(self, substituted: Array) -> Array:
+        """The width of the interval that each substituted cell stands for, or 0."""
         if self.values:
-            widths = np.interp(placed, self.values, self._widths)
+            widths = np.interp(substituted, self.values, self._widths)
         else:
-            widths = np.full(placed.shape, self.step * self.is_discrete)
+            widths = np.full(substituted.shape, self.step * self.is_discrete)
         for heap in self.heaps.values():
-            widths[placed == heap.centre] = heap.width
+            widths[substituted == heap.centre] = heap.width
         return np.asarray(widths)
 
-    def mapped_widths(self, placed: Array) -> Array:
-        half = self.widths(placed) / 2
-        return 2 * half if self.knots is None else self.mapped(placed + half) - self.mapped(placed - half)
+    def mapped_widths(self, substituted: Array) -> Array:
+        half = self.widths(substituted) / 2
+        return (
+            2 * half
+            if self.knots is None
+            else self.mapped(substituted + half) - self.mapped(substituted - half)
+        )
 
-    def log_jacobian(self, placed: Array) -> Array:
+    def log_jacobian(self, substituted: Array) -> Array:
         """What turns a kernel's log-density at an encoded cell into that of the cell, and 0 for NaN.
 
         A listed or heaped value has a probability. Any other has a density in the column's units.
         """
-        factors = np.ones(len(placed)) if self.knots is None else maps.slopes(self.knots, placed)
+        factors = np.ones(len(substituted)) if self.knots is None else maps.slopes(self.knots, substituted)
         if self.heaps or (self.is_discrete and not self.is_categorical):
-            widths = self.mapped_widths(placed)
-            is_heap = np.isin(placed, [heap.centre for heap in self.heaps.values()])
+            widths = self.mapped_widths(substituted)
+            is_heap = np.isin(substituted, [heap.centre for heap in self.heaps.values()])
             units = np.where(is_heap | bool(self.values), 1, self.step or 1)
             factors = np.where(widths > 0, widths / units, factors)
-        return np.where(np.isnan(placed), 0, np.log(factors))
+        return np.where(np.isnan(substituted), 0, np.log(factors))
 
     def decoded(self, cells: Array, to_values: bool = True) -> Array:
         """Encoded draws in the column's units. Without `to_values`, they are not rounded."""

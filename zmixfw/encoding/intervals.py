@@ -77,7 +77,7 @@ class Margins:
         """(M, n): the log of each row's probability over its density times its widths."""
         total = np.zeros((len(self.means), len(X)))
         for column, finding in self.encoding.discrete.items():
-            values, places = np.unique(finding.placed(X[:, column]), return_inverse=True)
+            values, places = np.unique(finding.substituted(X[:, column]), return_inverse=True)
             total += self._corrections(column, finding, values).take(places, axis=1)
         return total
 

@@ -46,7 +46,7 @@ def normal_scores(cells: Array, weights: Array) -> Array | None:
     inner = ranks.searchsorted(LEVELS).clip(max=len(values) - 1)
     inner = inner[np.unique(rows.cumsum()[inner] // ROWS_PER_KNOT, return_index=True)[1]]
     inner = inner[(inner > 0) & (inner < len(values) - 1)]
-    # A value that only one row has is that row's secret, so its knot moves off it.
+    # For privacy, a knot moves off a value that only one row has, by an irrational share of the gap.
     shift = np.where(rows[inner] > 1, 0, 1 / np.pi)
     points = np.array([values, scores])
     ends = points[:, [0, -1]] + (rows[[0, -1]] == 1) * (points[:, [0, -1]] - points[:, [1, -2]]) / np.pi

@@ -21,9 +21,12 @@ def one_hot_groups(survey: Survey) -> list[list[int]]:
     for column, is_flag in enumerate(are_flags.tolist()):
         if not is_flag or is_set[np.ix_(is_set[:, column], run)].any():
             shares = survey.weights @ is_set[:, run] / survey.weights.sum()
-            pairs = (shares.sum() ** 2 - shares @ shares) / 2 * survey.weights.sum()
-            groups, run = groups + [run] * bool(pairs > CHANCE_PAIRS), []
-        run += [column] * is_flag
+            expected_overlaps = (shares.sum() ** 2 - shares @ shares) / 2 * survey.weights.sum()
+            if expected_overlaps > CHANCE_PAIRS:
+                groups.append(run)
+            run = []
+        if is_flag:
+            run.append(column)
     return groups
 
 

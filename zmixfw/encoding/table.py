@@ -94,7 +94,7 @@ class Encoding:
         for column, finding in self.changed.items():
             if finding.spikes:
                 Z[:, self.spiked[column]] = finding.outcomes(Z[:, column])
-            Z[:, column] = finding.mapped(finding.placed(Z[:, column]))
+            Z[:, column] = finding.mapped(finding.substituted(Z[:, column]))
         return Z
 
     def log_jacobian(self, X: Array) -> Array:
@@ -102,7 +102,7 @@ class Encoding:
         total = np.zeros(len(X))
         for column, finding in self.findings.items():
             if finding.values or finding.changes_cells:
-                total += finding.log_jacobian(finding.placed(X[:, column]))
+                total += finding.log_jacobian(finding.substituted(X[:, column]))
         if discrete := [column for column, finding in self.findings.items() if finding.is_discrete]:
             total -= np.log1p(self.n_rows) * self.is_beyond(X)[:, discrete].sum(axis=1)
         return total
@@ -112,11 +112,11 @@ class Encoding:
         low, high = self.ends - SIGNS * 1e-6 * abs(self.ends)  # single precision may cross an end
         is_beyond = np.less(X, low) | np.greater(X, high)
         for column, finding in self.changed.items():
-            placed = finding.placed(X[:, column])
+            substituted = finding.substituted(X[:, column])
             if finding.is_categorical:
-                is_beyond[:, column] = ~np.isin(placed, finding.values) & ~np.isnan(placed)
+                is_beyond[:, column] = ~np.isin(substituted, finding.values) & ~np.isnan(substituted)
             else:
-                is_beyond[:, column] &= placed == X[:, column]
+                is_beyond[:, column] &= substituted == X[:, column]
         return np.asarray(is_beyond)
 
     def has_new_level(self, X: Array) -> bool:
@@ -161,7 +161,7 @@ class Encoding:
         is_crossed = self.is_beyond(X).any(axis=0) & (SIGNS * ranges_of(X) < SIGNS * self.ends)
         findings = dict(self.findings)
         for column, finding in self.findings.items():
-            cells = X[finding.placed(X[:, column]) == X[:, column], column]
+            cells = X[finding.substituted(X[:, column]) == X[:, column], column]
             if (abs(finding.on_lattice(cells) - cells) > finding.step / 10).any():
                 findings[column] = attrs.evolve(finding, step=0.0, is_discrete=False, values=())
         return attrs.evolve(self, findings=findings, ends=np.where(is_crossed, -np.inf * SIGNS, self.ends))
@@ -178,7 +178,9 @@ class Encoding:
         n_outcomes = np.array([len(self.findings[column].spikes) + 1 for column in spiked], dtype=int)
         low, high = np.append(survey.low, 0 * n_outcomes), np.append(survey.high, n_outcomes - 1)
         for column, finding in self.changed.items():
-            cells = np.append(finding.mapped(finding.placed(np.array([low, high])[:, column])), Z[:, column])
+            cells = np.append(
+                finding.mapped(finding.substituted(np.array([low, high])[:, column])), Z[:, column]
+            )
             low[column], high[column] = np.nan_to_num(ranges_of(cells))
             if finding.spikes:  # the last of the other values may be one row's secret
                 margin = float(f"{(high[column] - low[column]) / 100:.0e}") or 1.0
@@ -218,8 +220,8 @@ def _rounding(finding: Finding, cells: Array, weights: Array) -> tuple[float, Ar
     """A column's least interval in Z, and the edges (any,) and extra squared widths (any,) of wider ones."""
     if not finding.values and not finding.heaps and finding.knots is None:
         return finding.step, None
-    placed = finding.placed(cells)
-    values, places, rows = np.unique(placed, return_inverse=True, return_counts=True)
+    substituted = finding.substituted(cells)
+    values, places, rows = np.unique(substituted, return_inverse=True, return_counts=True)
     masses, widths = np.bincount(places, weights), finding.mapped_widths(values)
     kept = (widths > 0) & (np.maximum(rows, masses) > 1.999) & ~np.isnan(values)
     if not kept.any():

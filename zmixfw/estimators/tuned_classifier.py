@@ -1,5 +1,6 @@
 """The classifier that tunes itself."""
 
+import math
 from typing import Any, Self
 
 import attrs
@@ -26,7 +27,7 @@ from zmixfw.kernels import AnyGaussian, Transformed
 from zmixfw.selection.classes import defaults
 from zmixfw.selection.classes.calibration import VOTES, greedy_weights
 from zmixfw.selection.classes.candidates import Candidate
-from zmixfw.selection.classes.choice import best_describer, refit
+from zmixfw.selection.classes.choice import best_density_model, refit
 from zmixfw.selection.classes.folds import MAX_TUNING_ROWS, split_rows
 from zmixfw.selection.classes.proposer import Effort, Proposer
 from zmixfw.selection.classes.scorer import Scorer, Trial
@@ -34,9 +35,10 @@ from zmixfw.selection.hypotheses import without_needless_wild_cells
 from zmixfw.selection.request import usual_family
 from zmixfw.selection.search import search
 from zmixfw.survey import Survey
+from zmixfw.survey.sketch import SAMPLE_ROWS
 from zmixfw.text import counted
 
-EFFORT = Effort(survivors=(9, 9, 4, 3, 2, 2), n_prolonged=1, n_refined=2, budget=1.5e8, max_iter=1000)
+EFFORT = Effort(survivors=(9, 4, 3, 2, 2), n_prolonged=1, n_refined=2, budget=1.5e8, max_iter=1000)
 
 
 class MixtureClassifierCV(Labelled):
@@ -112,7 +114,7 @@ class MixtureClassifierCV(Labelled):
     def _candidates(self, usual: Options, whole: Survey) -> list[Candidate]:
         if self.candidates is None:
             parts = defaults.usual_parts(whole, AnyGaussian(), thorough=True)
-            return [defaults.quick(usual, whole, kernel, scheme) for kernel, scheme in parts]
+            return [defaults.short_em(usual, whole, kernel, scheme) for kernel, scheme in parts]
         listed = self.candidates if isinstance(self.candidates, list | tuple) and self.candidates else [None]
         given = [one if isinstance(one, list | tuple) else ("raw", one) for one in listed]
         if not all(
@@ -132,7 +134,7 @@ class MixtureClassifierCV(Labelled):
                 source.set_params(kernel=Transformed(family=source.kernel or "full"))
             options = source.options()
             options = options.replace(kernel=usual_family(options, whole))
-            candidates.append(Candidate(options, is_quick=False, source=source))
+            candidates.append(Candidate(options, uses_partition=False, source=source))
         return candidates
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -150,7 +152,7 @@ class MixtureClassifierCV(Labelled):
         whole = schema.survey(source.rows(schema.batches))
         class_prior = setup.class_prior(self.class_prior, schema.classes, whole.totals)
         candidates = self._candidates(usual, whole)
-        penalised = defaults.discriminative(usual, whole) if self.candidates is None else []
+        penalised = defaults.discriminative(usual, whole, thorough=True) if self.candidates is None else []
         scorer = Scorer.of(schema, whole, split_rows(source, schema, whole, self.cv, groups, usual.seed))
         with progress_bar("Trying", self.verbose, unit=" models") as bar:
             rounds = Proposer(scorer, candidates, penalised, EFFORT, usual.seed).rounds()
@@ -176,16 +178,16 @@ class MixtureClassifierCV(Labelled):
         Where starts matter, each vote gets one: an average gains from models that err in different places.
         """
         schema, voted = scorer.schema, np.flatnonzero(weights).tolist()
-        describer = None
+        density_model = None
         if any(trials[place].candidate.only_classifies for place in voted):
-            describer = _estimator(best_describer(trials, scorer), schema, whole, seed, 0)
+            density_model = _estimator(best_density_model(trials, scorer), schema, whole, seed, 0)
         refits = []
         for place in voted:
             trial, weight = trials[place], weights[place]
             n_starts = round(weight * VOTES) if trial.has_high_variance else 1
-            if trial.candidate.only_classifies:
-                n_starts = -(-n_starts // int(__import__("os").environ.get("VS", 2)))
-            arguments = trial, weight / n_starts, describer, schema, whole, seed + VOTES * place
+            if trial.candidate.only_classifies:  # many rows steady it, and make each start dear
+                n_starts = math.ceil(n_starts * min(SAMPLE_ROWS / schema.weighed.n_rows, 1))
+            arguments = trial, weight / n_starts, density_model, schema, whole, seed + VOTES * place
             refits += [delayed(_voter)(*arguments, copy) for copy in range(n_starts)]
         is_small = isinstance(whole.rows, MemoryRows) and schema.weighed.n_rows <= MAX_TUNING_ROWS
         voters = Parallel(self.n_jobs if is_small else 1)(progress_bar("Refitting", self.verbose, refits))
@@ -213,12 +215,12 @@ class MixtureClassifierCV(Labelled):
 
 
 def _voter(
-    trial: Trial, weight: float, describer: Any, schema: Schema, whole: Survey, seed: int, copy: int
+    trial: Trial, weight: float, density_model: Any, schema: Schema, whole: Survey, seed: int, copy: int
 ) -> Voter:
-    """A trial that only classifies is joined to the `describer`, an estimator that describes the rows."""
+    """A trial that only classifies is joined to the `density_model`, an estimator that describes the rows."""
     if trial.candidate.only_classifies:
         refined = refit(trial, schema, whole, seed, copy).refined
-        estimator = describer.holding(attrs.evolve(describer.fitted_, refined=refined))
+        estimator = density_model.holding(attrs.evolve(density_model.fitted_, refined=refined))
     else:
         estimator = _estimator(trial, schema, whole, seed, copy)
     return Voter(estimator, trial.candidate.scale, trial.temperature, weight)
@@ -228,4 +230,5 @@ def _estimator(trial: Trial, schema: Schema, whole: Survey, seed: int, copy: int
     candidate, options = trial.candidate, trial.candidate.options
     parts = {"n_kernels": options.n_kernels, "kernel": options.kernel, "constraint": options.constraint}
     estimator = clone(candidate.source or MixtureClassifier(), safe=True).set_params(**parts)
-    return estimator.holding(without_needless_wild_cells(refit(trial, schema, whole, seed, copy), whole))
+    fitted = refit(trial, schema, whole, seed, copy)
+    return estimator.holding(without_needless_wild_cells(fitted, whole, options.kernel))

@@ -133,7 +133,7 @@ def _encoding(survey: Survey, reading: Reading, transforms: Mapping[int, Transfo
     for column, (knots, to_scores, _) in transforms.items():
         finding = findings.get(column, Finding())
         if to_scores and not survey.n_levels[column]:
-            knots = normal_scores(finding.placed(survey.X[:, column]), survey.weights)
+            knots = normal_scores(finding.substituted(survey.X[:, column]), survey.weights)
         if knots is not None:
             findings[column] = attrs.evolve(finding, knots=np.array(knots, dtype=float))
     groups = [

@@ -231,7 +231,7 @@ def _quantile_knots(values: Array, rows: Array, n_knots: int, low: float, high: 
     levels = ndtr(np.linspace(-1, 1, n_knots - 2) * min(reach, 3))
     places = np.unique(rows.cumsum().searchsorted(levels * rows.sum()))
     places = places[places < len(values) - 1]
-    # A value that only one row has is that row's secret, so its knot moves off it.
+    # For privacy, a knot moves off a value that only one row has, by an irrational share of the gap.
     inner = values[places] + (rows[places] < 2) * (values[places + 1] - values[places]) / np.pi
     return np.asarray(np.unique([low, *inner.clip(low, high), high]))
 

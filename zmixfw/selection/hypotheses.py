@@ -10,6 +10,7 @@ from zmixfw.fitting.fitted import Fitted
 from zmixfw.fitting.preparation import Hypotheses
 from zmixfw.fitting.training import Options, continuation, train
 from zmixfw.init.starts import discrimination
+from zmixfw.kernels import Kernel
 from zmixfw.kernels.contaminated import WILD, Contaminated
 from zmixfw.survey import Survey
 
@@ -33,13 +34,17 @@ def with_point_masses_or_intervals(fitted: Fitted, options: Options, survey: Sur
         return fitted
     rival = train(options.replace(hypotheses=Hypotheses(point_masses=False)), fitted.schema, survey)
     gain = discrimination(survey.rows, rival.model) - discrimination(survey.rows, fitted.model)
-    return without_needless_wild_cells(rival, survey) if gain > np.log(survey.totals.sum()) / 2 else fitted
+    return (
+        without_needless_wild_cells(rival, survey, options.kernel)
+        if gain > np.log(survey.totals.sum()) / 2
+        else fitted
+    )
 
 
-def without_needless_wild_cells(fitted: Fitted, survey: Survey) -> Fitted:
-    """Drop the hypothesis of wild cells where the kernels explain the far cells too, so it does not pay."""
+def without_needless_wild_cells(fitted: Fitted, survey: Survey, requested: Kernel) -> Fitted:
+    """Drop wild cells from the model if they gain less than BIC charges, unless they were `requested`."""
     model, plain = fitted.model, fitted.model.without_wild_cells
-    if plain is model:
+    if plain is model or isinstance(requested, Contaminated):
         return fitted
     kernel, gain, members = cast(Contaminated, fitted.kernel).uncontaminated(), 0.0, []
     for member in fitted.members:

@@ -40,7 +40,7 @@ def select(request: Request, schema: Schema, survey: Survey) -> Fitted:
     fitted = train(options, schema, survey)
     if isinstance(family, Contaminated):  # the user asked for wild cells
         return fitted
-    fitted = hypotheses.without_needless_wild_cells(fitted, survey)
+    fitted = hypotheses.without_needless_wild_cells(fitted, survey, family)
     is_single_fit = options.n_init == 1 or not isinstance(options.init, str) or fitted.n_kernels == 1
     if is_single_fit:
         return fitted

@@ -34,13 +34,13 @@ class Candidate:
     """Options to train with, and any `stages` to go on through.
 
     Attributes:
-        is_quick: Whether it starts from a k-means partition that the search provides.
+        uses_partition: Whether it starts from a k-means partition that the search provides.
         only_classifies: Whether another candidate must describe the rows, if this one is chosen.
         source: The estimator that it was made from, if the user listed one.
     """
 
     options: Options
-    is_quick: bool = True
+    uses_partition: bool = True
     stages: tuple[Stage, ...] = ()
     only_classifies: bool = False
     source: Any = None

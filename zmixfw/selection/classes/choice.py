@@ -54,11 +54,13 @@ class ClassifierSpace(NamedTuple):
         quiet = options.replace(journal=None, report=silence, class_prior=None)
         candidates = self._candidates(quiet, survey)
         is_all_open = self.is_scheme_open and self.is_trainer_open and _is_family_open(options)
-        penalised = defaults.discriminative(quiet, survey) if is_all_open and self.may_refine else []
+        penalised = (
+            defaults.discriminative(quiet, survey, thorough=False) if is_all_open and self.may_refine else []
+        )
         if n_classes > MANY_CLASSES:
             candidates, penalised = candidates[:2], []
         effort = Effort(
-            survivors=(9, 9, 3, 2, 1, 1),
+            survivors=(9, 3, 2, 1, 1),
             n_prolonged=1,
             n_refined=int(self.may_refine),
             budget=5e7,
@@ -67,15 +69,15 @@ class ClassifierSpace(NamedTuple):
         proposer = Proposer(scorer, candidates, penalised, effort, options.seed)
         trials = search(proposer.rounds(), scorer, options.report)
         best = simplest_of_the_best(trials, scorer)
-        describer = best_describer(trials, scorer) if best.candidate.only_classifies else best
+        density_model = best_density_model(trials, scorer) if best.candidate.only_classifies else best
 
-        is_averaged = describer is best and best.has_high_variance and self.is_scheme_open
+        is_averaged = density_model is best and best.has_high_variance and self.is_scheme_open
         n_starts = min(AVERAGED_STARTS, options.n_init) if is_averaged else 1
-        final = describer._replace(candidate=self._for_all_rows(describer.candidate, options))
+        final = density_model._replace(candidate=self._for_all_rows(density_model.candidate, options))
         fits = [refit(final, schema, survey, options.seed, copy) for copy in range(n_starts)]
         fitted = _averaged(fits, options) if n_starts > 1 else fits[0]
         words = _describe(final.candidate, fitted, n_starts)
-        if describer is not best:
+        if density_model is not best:
             classifier = attrs.evolve(
                 best.candidate, options=best.candidate.options.replace(class_prior=options.class_prior)
             )
@@ -102,15 +104,15 @@ class ClassifierSpace(NamedTuple):
         if not self.is_scheme_open:
             parts = [(kernel, options.constraint) for kernel in dict.fromkeys(kernel for kernel, _ in parts)]
         if not self.is_trainer_open:
-            return [defaults.brief(options, kernel, scheme) for kernel, scheme in parts]
-        return [defaults.quick(options, survey, kernel, scheme) for kernel, scheme in parts]
+            return [defaults.short_run(options, kernel, scheme) for kernel, scheme in parts]
+        return [defaults.short_em(options, survey, kernel, scheme) for kernel, scheme in parts]
 
     def _for_all_rows(self, candidate: Candidate, options: Options) -> Candidate:
         """It trains for as long as it did on the folds, but a trainer that the user named runs to its end."""
         final = candidate.options.replace(journal=options.journal, class_prior=options.class_prior)
         if not self.is_trainer_open:
             final = final.replace(max_iter=options.max_iter, tol=options.tol)
-        if not candidate.is_quick:
+        if not candidate.uses_partition:
             final = final.replace(n_init=options.n_init)
         return attrs.evolve(candidate, options=final)
 
@@ -120,7 +122,7 @@ def _is_family_open(options: Options) -> bool:
     return isinstance(options.kernel, AnyGaussian) and not options.frozen
 
 
-def best_describer(trials: list[Trial], scorer: Scorer) -> Trial:
+def best_density_model(trials: list[Trial], scorer: Scorer) -> Trial:
     """The best of the trials that are fitted to the rows, and not to their classes alone."""
     return simplest_of_the_best([trial for trial in trials if not trial.fits[0].refined], scorer)
 
@@ -128,12 +130,17 @@ def best_describer(trials: list[Trial], scorer: Scorer) -> Trial:
 def simplest_of_the_best(trials: list[Trial], scorer: Scorer) -> Trial:
     """Of the trials whose loss is within noise of the least, the one with the fewest parameters.
 
-    Between equals in size, the user's units go before normal scores, and then the lower loss decides.
+    Between equals in size, one model goes before two, and the user's units before normal scores.
     """
     best = min(trials, key=lambda trial: trial.loss)
     one_row = 1 / scorer.n_held_out
     close = [trial for trial in trials if trial.loss - best.loss <= max(scorer.noise(trial, best), one_row)]
-    return min(close, key=lambda trial: (trial.n_parameters, trial.candidate.scale == "ranks", trial.loss))
+    return min(close, key=_complexity)
+
+
+def _complexity(trial: Trial) -> tuple[int, bool, bool, float]:
+    is_refined = trial.fits[0].refined is not None
+    return trial.n_parameters, is_refined, trial.candidate.scale == "ranks", trial.loss
 
 
 def refit(trial: Trial, schema: Schema, survey: Survey, seed: int, copy: int) -> Fitted:
@@ -141,7 +148,7 @@ def refit(trial: Trial, schema: Schema, survey: Survey, seed: int, copy: int) ->
     candidate = trial.candidate
     if candidate.only_classifies:
         candidate = attrs.evolve(candidate, options=candidate.options.replace(seed=seed + copy))
-    if not candidate.is_quick:
+    if not candidate.uses_partition:
         start = None
     elif copy < len(trial.fits) and trial.fits[copy].seen.totals[:-1].all():
         start = trial.fits[copy].model.likeliest_kernel(survey.X, survey.labels)
@@ -153,7 +160,7 @@ def refit(trial: Trial, schema: Schema, survey: Survey, seed: int, copy: int) ->
 def _without_search(options: Options, schema: Schema, survey: Survey) -> Fitted:
     kernel = usual_family(options, survey)
     fitted = train(options.replace(kernel=kernel, n_kernels=len(schema.classes)), schema, survey)
-    words = f"{kernel.describe()}, one for each class, as there are too few labelled rows to hold any out"
+    words = f"{kernel.describe()}, one for each class, as there are too few labelled rows or classes to compare models"
     return attrs.evolve(fitted, choice=Choice(words, kernel, options.constraint, trials={}))
 
 

@@ -27,7 +27,7 @@ MAX_SPLINE_COLUMNS = 2000
 SPLINE_KERNELS = 4  # for each class, and as many again that are shared
 MAX_SHARED = 24
 SPARSITIES = (0.004, 0.02, 0.07, 0.25, 0.8)
-QUICK_STEPS = 2  # from k-means, these classify as well as a converged fit, at a fraction of the cost
+SHORT_STEPS = 2  # from k-means, these classify as well as a converged fit, at a fraction of the cost
 
 Parts = list[tuple[Kernel, Constraint]]
 
@@ -78,7 +78,7 @@ def parts_for(kernel: Kernel, survey: Survey) -> Parts:
     return [(weak, AdaptiveR()), (weak, Separate()), (strong, Separate())]
 
 
-def quick(options: Options, survey: Survey, kernel: Kernel, constraint: Constraint) -> Candidate:
+def short_em(options: Options, survey: Survey, kernel: Kernel, constraint: Constraint) -> Candidate:
     """A few steps of EM from k-means. Unlabelled rows, where they are most, need longer to shape kernels."""
     is_mostly_labelled = survey.totals[-1] < survey.totals[:-1].sum()
     options = options.replace(
@@ -86,40 +86,42 @@ def quick(options: Options, survey: Survey, kernel: Kernel, constraint: Constrai
         constraint=constraint,
         trainer=EM() if is_mostly_labelled else options.trainer,
         n_init=1,
-        max_iter=min(options.max_iter, QUICK_STEPS if is_mostly_labelled else 10 * QUICK_STEPS),
+        max_iter=min(options.max_iter, SHORT_STEPS if is_mostly_labelled else 10 * SHORT_STEPS),
         tol=options.tol if options.is_tol_given else 1e-4,
     )
     if isinstance(options.init, str) and options.init == "auto":
         return Candidate(options.replace(init="class-kmeans"))
-    return Candidate(options, is_quick=False)
+    return Candidate(options, uses_partition=False)
 
 
-def brief(options: Options, kernel: Kernel, constraint: Constraint) -> Candidate:
+def short_run(options: Options, kernel: Kernel, constraint: Constraint) -> Candidate:
     """A few steps of the user's trainer."""
-    limits = {"n_init": 1, "max_iter": min(options.max_iter, QUICK_STEPS + 1), "tol": max(options.tol, 1e-2)}
-    return Candidate(options.replace(kernel=kernel, constraint=constraint, **limits), is_quick=False)
+    limits = {"n_init": 1, "max_iter": min(options.max_iter, SHORT_STEPS + 1), "tol": max(options.tol, 1e-2)}
+    return Candidate(options.replace(kernel=kernel, constraint=constraint, **limits), uses_partition=False)
 
 
-def discriminative(options: Options, survey: Survey) -> list[Candidate]:
+def discriminative(options: Options, survey: Survey, thorough: bool) -> list[Candidate]:
     """Log-spline classifiers, from the weakest penalty to the strongest. Half of their kernels are shared."""
     if len(survey.names) > MAX_SPLINE_COLUMNS:
         return []
-    n_classes = len(survey.totals) - 1
-    growth = max(survey.totals[:-1].sum() / survey.copies / SAMPLE_ROWS, 1) ** 0.25
-    n_shared = round(min(SPLINE_KERNELS * n_classes, MAX_SHARED) * min(growth, 4))
-    z = np.vstack(
-        [np.eye(n_classes).repeat(max(n_shared // n_classes, 1), axis=0), np.ones((n_shared, n_classes))]
-    )
+    n_classes, n_rows = len(survey.totals) - 1, survey.totals[:-1].sum() / survey.copies
+    growth = np.clip((n_rows / SAMPLE_ROWS) ** 0.25, 2 if thorough else 1, 4)
+    n_shared = round(growth * min(SPLINE_KERNELS * n_classes, MAX_SHARED))
+    private = np.eye(n_classes, dtype=int).repeat(max(n_shared // n_classes, 1), axis=0)
+    z = np.vstack([private, np.ones((n_shared, n_classes), dtype=int)])
     options = options.replace(
         kernel=Categorical() if survey.n_levels.all() else LogSpline(),
-        constraint=FixedZ(z=z.astype(int)),
+        constraint=FixedZ(z=z),
         n_kernels=len(z),
         init="rows",
         n_init=1,
         preprocess=False,  # the splines allow for heaps and far cells by themselves
     )
     trainers = [Discriminative(sparsity=sparsity, trainer=None) for sparsity in SPARSITIES]
-    return [Candidate(options.replace(trainer=t), is_quick=False, only_classifies=True) for t in trainers]
+    return [
+        Candidate(options.replace(trainer=each), uses_partition=False, only_classifies=True)
+        for each in trainers
+    ]
 
 
 def _n_numeric(survey: Survey) -> int:

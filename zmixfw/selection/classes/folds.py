@@ -62,13 +62,13 @@ def split_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: A
         splitter, X = check_cv(cv), source.whole_table(len(labels))
         y = schema.classes[labels] if (labels >= 0).all() else labels
         pairs, n_folds = splitter.split(X, y, groups), splitter.get_n_splits(X, y, groups)
-    turns, folds = rng.random(len(labels)), []
+    priorities, folds = rng.random(len(labels)), []
     for train, test in ((np.arange(len(labels))[rows] for rows in pair) for pair in pairs):
         train, test = train[weights[train] > 0], test[counted[test] >= 0]
         if len(test) and (counted[train] >= 0).any():
             n_tested = MAX_TUNING_ROWS // min(n_folds, 20) if len(labels) > MAX_TUNING_ROWS else len(test)
-            training = _thinned(train, MAX_TUNING_ROWS, labels, weights, turns)
-            folds.append(Fold(training, _thinned(test, n_tested, labels, weights, turns)))
+            training = _thinned(train, MAX_TUNING_ROWS, labels, weights, priorities)
+            folds.append(Fold(training, _thinned(test, n_tested, labels, weights, priorities)))
     if not folds:
         raise ValueError("No fold of cv has labelled rows both to train on and to test.")
     _check_size(folds, len(schema.classes))
@@ -140,11 +140,11 @@ def _dealt(
         yield np.flatnonzero(~is_tested), np.flatnonzero(is_tested)
 
 
-def _thinned(rows: Array, size: int, labels: Array, weights: Array, turns: Array) -> Subset:
-    """About `size` of the rows, and some of every class. Folds share `turns`, so they overlap."""
+def _thinned(rows: Array, size: int, labels: Array, weights: Array, priorities: Array) -> Subset:
+    """About `size` of the rows, and some of every class. Folds share `priorities`, so they overlap."""
     if len(rows) <= size:
         return Subset(rows, weights[rows])
     classes = labels[rows] + 1
     rates = np.maximum(size / len(rows), CLASS_ROWS / np.bincount(classes).clip(CLASS_ROWS))[classes]
-    kept = turns[rows] < rates
+    kept = priorities[rows] < rates
     return Subset(rows[kept], (weights[rows] / rates * (size / len(rows)))[kept])

@@ -34,7 +34,7 @@ class Effort(NamedTuple):
     """How much a search does.
 
     Attributes:
-        survivors: How many candidates may be tried at each of `KERNELS_PER_CLASS`.
+        survivors: How many candidates may be tried at each of `KERNELS_PER_CLASS` after the first.
         n_prolonged, n_refined: How many of the best are then trained longer, and refined.
         budget: The most parameters × rows for which that is done.
         max_iter: The most steps in any stage.
@@ -67,7 +67,9 @@ class Proposer:
             return trials
         trials += yield from self._choose_penalty(rival=bests[0])
         least = min(map(_loss, trials))
-        leaders = [trial for trial in bests if trial.candidate.is_quick and trial.loss < CONTENDING * least]
+        leaders = [
+            trial for trial in bests if trial.candidate.uses_partition and trial.loss < CONTENDING * least
+        ]
         for place, trial in enumerate(leaders):
             cost = self._cost(trial)
             if place < self.effort.n_prolonged and cost < self.effort.budget / 2:
@@ -82,7 +84,9 @@ class Proposer:
         """Successive halving over the sizes. It returns each candidate's trials, from the smallest up."""
         histories: dict[Candidate, list[Trial]] = {candidate: [] for candidate in self.candidates}
         alive = list(self.candidates)
-        for per_class, n_survivors in zip(KERNELS_PER_CLASS, self.effort.survivors, strict=True):
+        for per_class, n_survivors in zip(
+            KERNELS_PER_CLASS, (len(alive), *self.effort.survivors), strict=True
+        ):
             sizes = self._sizes(per_class)
             if per_class > 1:
                 alive = [each for each in alive if self._has_room(histories[each][-1], sizes)][:n_survivors]
@@ -129,14 +133,14 @@ class Proposer:
     def _grow_partitions(self, candidates: Sequence[Candidate], sizes: Array) -> None:
         """Candidates on one scale share each fold's partition, which grows from that of the last size."""
         scorer = self.scorer
-        for scale, candidate in {each.scale: each for each in candidates if each.is_quick}.items():
+        for scale, candidate in {each.scale: each for each in candidates if each.uses_partition}.items():
             if scale not in self._partitions:
                 empty = [candidate.partition(scorer.schema, survey, self.seed) for survey in scorer.surveys]
                 self._partitions[scale] = empty
             self._partitions[scale] = [partition.grown(sizes) for partition in self._partitions[scale]]
 
     def _starts(self, candidate: Candidate) -> list[Array | None]:
-        if not candidate.is_quick:
+        if not candidate.uses_partition:
             return [None] * len(self.scorer.surveys)
         return [partition.kernels for partition in self._partitions[candidate.scale]]
 

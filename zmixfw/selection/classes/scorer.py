@@ -56,7 +56,7 @@ class Trial(NamedTuple):
     @property
     def has_high_variance(self) -> bool:
         """Whether it has so many kernels that where they lie is a matter of its start."""
-        is_crowded = self.candidate.is_quick and self.n_kernels >= CROWDED * len(self.sizes)
+        is_crowded = self.candidate.uses_partition and self.n_kernels >= CROWDED * len(self.sizes)
         return is_crowded or self.candidate.only_classifies
 
 

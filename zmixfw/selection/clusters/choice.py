@@ -55,7 +55,7 @@ class ClusteringSpace(NamedTuple):
         fitted = train(options.replace(kernel=family.kernel, n_kernels=n_kernels, init=start), schema, survey)
         if evidence is survey:
             trials[0] = scorer.trial_of(family, fitted)
-        fitted = without_needless_wild_cells(fitted, survey)
+        fitted = without_needless_wild_cells(fitted, survey, family.kernel)
 
         table = _table(trials)
         words = f"{counted(n_kernels, 'cluster')} of {family.description}"
@@ -96,7 +96,7 @@ def _without_copies(survey: Survey) -> Survey:
 def _table(trials: list[Trial]) -> dict[str, Array]:
     """The first trial, which won, and the sound ones that no smaller count of their family outdoes."""
 
-    def is_local_optimum(trial: Trial) -> bool:
+    def is_beaten_by_fewer_clusters(trial: Trial) -> bool:
         return any(
             other.family is trial.family
             and other.n_kernels < trial.n_kernels
@@ -105,7 +105,10 @@ def _table(trials: list[Trial]) -> dict[str, Array]:
             if other.is_sound
         )
 
-    shown = [trials[0], *(trial for trial in trials[1:] if trial.is_sound and not is_local_optimum(trial))]
+    shown = [
+        trials[0],
+        *(trial for trial in trials[1:] if trial.is_sound and not is_beaten_by_fewer_clusters(trial)),
+    ]
     shown.sort(key=lambda trial: (trial.n_kernels, trial.figures.n_parameters))
     columns = {
         "kernel": [trial.family.name for trial in shown],

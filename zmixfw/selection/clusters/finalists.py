@@ -17,7 +17,7 @@ class Finalists:
     """Finishes the `proposer`'s best short fits, and the winner's family at other counts.
 
     Attributes:
-        listed_counts, listed_families: What the user listed, all of which gets a row in the table.
+        listed_counts, listed_families: What the user listed. Each is trained, if the rows allow it.
     """
 
     proposer: Proposer

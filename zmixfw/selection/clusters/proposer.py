@@ -199,7 +199,7 @@ class Proposer:
                 return
 
     def _try_background(self, layout: Layout) -> Stage:
-        """It stands in for clusters that only gather scattered rows, so it must not add to their number."""
+        """A background may replace clusters that only gather scattered rows, so no larger count is tried."""
         best = self.best
         for family in attrs.evolve(layout, background=True).families():
             if family.form == best.family.form:
@@ -247,7 +247,7 @@ class Proposer:
         return [Candidate(family, resp) for family in families if self.scorer.allows(family, len(resp))]
 
     def _go_on(self, trials: Sequence[Trial]) -> Stage:
-        """More steps. The result replaces its origin even if it is worse, as that was on its way there."""
+        """More steps. They replace the earlier trial even if worse, since that one had not converged."""
         for trial in (yield [Candidate(trial.family, trial.point, LEADER_STEPS) for trial in trials]):
             self.trials[trial.family, trial.n_kernels] = trial
 
@@ -257,9 +257,9 @@ class Proposer:
     def _keep(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
             key = trial.family, trial.n_kernels
-            self.trials[key] = max(self.trials.get(key, trial), trial, key=_fit)
+            self.trials[key] = max(self.trials.get(key, trial), trial, key=_soundness_then_likelihood)
 
 
-def _fit(trial: Trial) -> tuple[bool, float]:
+def _soundness_then_likelihood(trial: Trial) -> tuple[bool, float]:
     """Between fits of one model, the likelihood decides, and not the criterion."""
     return trial.is_sound, round(trial.figures.log_likelihood, 4)

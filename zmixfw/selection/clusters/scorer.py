@@ -26,6 +26,7 @@ from zmixfw.selection.hypotheses import without_needless_wild_cells
 from zmixfw.survey import Survey
 
 MANY_KERNELS = 50
+MIN_CLUSTER_WEIGHT = 1e-3
 NEGLIGIBLE_POSTERIOR = 1e-3  # a start leaves such rows out of a kernel, which saves time
 
 
@@ -179,7 +180,7 @@ class Scorer:
         """The trial of a model of all the rows, with the figures that its own `bic` and `icl` give."""
         point = fitted.members[0].state.point
         on_sample = self._scored(family, self.problem(family, len(point.r)), point)
-        fitted = without_needless_wild_cells(fitted, self.survey)
+        fitted = without_needless_wild_cells(fitted, self.survey, family.kernel)
         log_likelihood, entropy = self.survey.rows.reduce(partial(_sums, fitted.model), add).tolist()
         figures = Figures(
             log_likelihood=log_likelihood,
@@ -188,7 +189,10 @@ class Scorer:
             n_rows=float(self.survey.totals.sum()),
             n_columns=len(self.survey.names),
         )
-        return on_sample._replace(figures=figures, score=self.criterion(figures), fitted=fitted)
+        score = self.criterion(figures)
+        if not np.isfinite(score):
+            return on_sample._replace(score=np.inf, is_sound=False, fitted=fitted)
+        return on_sample._replace(figures=figures, score=score, fitted=fitted)
 
 
 def _passes_check(problem: Problem) -> bool:
@@ -208,7 +212,7 @@ def _is_sound(problem: Problem, point: Point, posterior: Array) -> bool:
     """Whether each cluster is some row's likeliest, and has not collapsed. A background may be empty."""
     n_kernels = len(posterior)
     members = np.bincount(posterior.argmax(axis=0), problem.survey.weights, n_kernels)
-    is_empty = members < NEGLIGIBLE_POSTERIOR
+    is_empty = members < MIN_CLUSTER_WEIGHT
     has_collapsed = problem.kernel.collapsed(point.params, posterior @ problem.survey.counts)
     is_cluster = problem.kernel.roles(n_kernels) >= 0
     return n_kernels == 1 or not (is_cluster & (is_empty | has_collapsed)).any()
