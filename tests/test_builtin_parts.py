@@ -11,6 +11,7 @@ from zmixfw.kernels import (
     DiagonalGaussian,
     FactorAnalyser,
     FullGaussian,
+    LogSpline,
     Pool,
     Product,
     StudentT,
@@ -34,6 +35,7 @@ def test_registered_part(check):
         *checks(Product(parts=[(Pool(parts=[("uniform", 1)]), [1])]), n_features=3, max_examples=2),
         *checks(APRBF() & AdaptiveR() & Dirichlet(), max_examples=3),
         *checks(Categorical(tied=True), max_examples=2),
+        *checks(LogSpline(tied=True), max_examples=2),
         *checks(StudentT(dof=3), max_examples=4),
         *checks(FactorAnalyser(n_factors=1, isotropic=True), n_features=3, max_examples=4),
         *checks(

@@ -175,6 +175,16 @@ def test_columns_of_noise_cost_the_default_little(seed):
     assert many > few - 0.02
 
 
+def test_it_tries_again_on_the_columns_that_matter(tmp_path):
+    X, y, _ = interacting(3000, 0, d=33)
+    table = pd.DataFrame(X).add_prefix("x").assign(x2=np.where(X[:, 2] > 0.5, "high", "low"), x9=X[:, 9] > 0)
+    save(MixtureClassifier(random_state=0).fit(table, y), tmp_path / "model")
+    fitted = load(tmp_path / "model")
+    assert "on the 3 columns of most use" in str(fitted.choice_)
+    others = table.assign(x5=0.0, x9=False)
+    np.testing.assert_allclose(fitted.predict_proba(others), fitted.predict_proba(table), atol=1e-9)
+
+
 @pytest.mark.parametrize("estimator", [MixtureClassifier, MixtureClassifierCV])
 def test_churn_is_predicted_nearly_as_well_as_by_catboost(estimator, tmp_path):
     X = public("modeldata/mlc_churn")

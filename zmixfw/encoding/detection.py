@@ -159,7 +159,7 @@ def _is_heaped(tally: Tally) -> Array:
 
 
 def _heap_from_gap(value: float, tally: Tally, rest: Tally) -> Heap | None:
-    """The gap about a heap, if the rows expected in it account for the count, as where small ones show as 0."""
+    """The gap about a heap, if the rows expected in it explain the count, as where small ones show as 0."""
     count, place = tally.counts[tally.values == value].item(), rest.values.searchsorted(value)
     if not 1 < place < len(rest.values) - 1:
         return None

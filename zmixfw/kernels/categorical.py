@@ -12,7 +12,7 @@ from zmixfw.domains import Domains, Simplex
 from zmixfw.kernels import one_hot
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Evaluator, Summarise
-from zmixfw.kernels.splines import LogLinear, Spline, Splines
+from zmixfw.kernels.splines import NO_SPLINES, LogLinear, Spline, Splines
 from zmixfw.kernels.support import Support
 from zmixfw.part import check_number
 from zmixfw.survey import Survey
@@ -172,7 +172,7 @@ class Categorical(Kernel):
 
     def log_linear(self) -> LogLinear | None:
         if self.tied or self.exclusive:
-            return None
+            return NO_SPLINES if self.tied else None
         columns = enumerate(map(np.asarray, self.levels))
         splines = Splines([Spline.of_levels(column, levels, is_ordered=False) for column, levels in columns])
         return LogLinear(splines, lambda logs: {self.parameter: np.exp(logs.clip(-700))})

@@ -10,7 +10,7 @@ from zmixfw.arrays import Array, Arrays, Index
 from zmixfw.domains import Domains, Real
 from zmixfw.kernels.base import Kernel, Resolved
 from zmixfw.kernels.evaluator import Evaluator, Summarise
-from zmixfw.kernels.splines import LogLinear, Masses, Spline, Splines
+from zmixfw.kernels.splines import NO_SPLINES, LogLinear, Masses, Spline, Splines
 from zmixfw.kernels.support import Support
 from zmixfw.part import check_number
 from zmixfw.survey import Survey
@@ -31,6 +31,7 @@ class LogSpline(Kernel):
     Args:
         n_knots: The most knots at quantiles in a column. Default: twice the cube root of the rows, up to 33.
         prior_strength: Pseudo-rows in each kernel, spread as all the training rows are. Default: 10.
+        tied: All kernels have the same densities, so the columns favour none. Default: False.
         knots, prior_shares: Set in `fit`: each column's knots, and the pseudo-rows' shares of them (L,).
         categorical, repeated: Set in `fit`: the columns that have a probability for each knot, and the others
             that have a knot at each value.
@@ -44,6 +45,7 @@ class LogSpline(Kernel):
 
     n_knots: int | None = None
     prior_strength: float = 10.0
+    tied: bool = False
     knots: Any = None
     prior_shares: Any = None
     categorical: tuple[int, ...] = ()
@@ -60,7 +62,7 @@ class LogSpline(Kernel):
         return "log-spline kernels"
 
     def domains(self) -> Domains:
-        return {LOGITS: Real()}
+        return {LOGITS: Real(tied=self.tied)}
 
     def supports(self, n_features: int) -> list[Support]:
         levels = Support(values="seen")
@@ -106,10 +108,15 @@ class LogSpline(Kernel):
         return Spline(column, knots, atoms, pieces, True)
 
     def log_linear(self) -> LogLinear:
-        return LogLinear(self._splines(), lambda logits: {LOGITS: logits})
+        return NO_SPLINES if self.tied else LogLinear(self._splines(), lambda logits: {LOGITS: logits})
+
+    def screens(self, survey: Survey) -> Array:
+        return np.full(len(survey.names), not self.tied)  # or else point masses would tell kernels apart
 
     def embed(self, survey: Survey) -> Array:
         """Normal scores, since a kernel's shape may be anything."""
+        if self.tied:
+            return np.zeros((len(survey.X), 1))
         scores = np.zeros(survey.X.shape)
         for column, cells in enumerate(survey.X.T):
             observed = ~np.isnan(cells)
@@ -119,8 +126,16 @@ class LogSpline(Kernel):
         return scores.clip(-5, 5)
 
     def init(self, X: Array, resp: Array) -> Arrays:
-        splines = self._splines()
-        return {LOGITS: splines.fitted((splines.terms(X).T @ resp).T + self._pseudo_counts)}
+        return self._fitted(self.statistics({}, X, resp)["counts"], None)
+
+    def _fitted(self, counts: Array, logits: Array | None) -> Arrays:
+        counts = counts + self._pseudo_counts
+        if not self.tied:
+            return {LOGITS: self._splines().fitted(counts, logits)}
+        common = self._splines().fitted(
+            counts.sum(axis=0, keepdims=True), None if logits is None else logits[:1]
+        )
+        return {LOGITS: common.repeat(len(counts), axis=0)}
 
     @property
     def _pseudo_counts(self) -> Array:
@@ -136,9 +151,11 @@ class LogSpline(Kernel):
         return {"counts": (self._splines().terms(X).T @ resp).T}
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
-        return {LOGITS: self._splines().fitted(stats["counts"] + self._pseudo_counts, params[LOGITS])}
+        return self._fitted(stats["counts"], params[LOGITS])
 
     def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
+        if self.tied:
+            return {}
         splines, counts = self._splines(), stats["counts"]
         expected = splines.masses(params[LOGITS]).expected_terms
         return {LOGITS: counts - splines.by_knot(splines.by_column(counts)) * expected}
@@ -148,7 +165,7 @@ class LogSpline(Kernel):
 
     def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:
         n_kernels, n_knots = params[LOGITS].shape
-        return 0 if LOGITS in frozen else int(n_kernels * (n_knots - len(self.knots)))
+        return 0 if LOGITS in frozen else int((1 if self.tied else n_kernels) * (n_knots - len(self.knots)))
 
     def check_shapes(self, params: Arrays) -> None:
         if self.knots is None or params[LOGITS].shape[1:] != (sum(map(len, self.knots)),):

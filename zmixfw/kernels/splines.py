@@ -76,7 +76,7 @@ class Splines:
 
     @cached_property
     def sizes(self) -> Array:
-        return np.array([len(spline.knots) for spline in self.columns])
+        return np.array([len(spline.knots) for spline in self.columns], dtype=int)
 
     @cached_property
     def firsts(self) -> Array:
@@ -155,3 +155,6 @@ class LogLinear(NamedTuple):
 
     splines: Splines
     params: Callable[[Array], Arrays]
+
+
+NO_SPLINES = LogLinear(Splines([]), lambda _: {})  # for a family whose kernels are all alike

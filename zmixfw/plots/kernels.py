@@ -122,7 +122,7 @@ def _without_wild_cells(rows: Array, model: EncodedModel) -> Array:
     rows = np.array(rows)
     for column, finding in model.findings.items():
         cells, (low, high) = rows[:, column], finding.fences
-        cells[(cells < low) | (cells > high) | np.isnan(finding.placed(cells))] = np.nan
+        cells[(cells < low) | (cells > high) | np.isnan(finding.substituted(cells))] = np.nan
     return rows
 
 

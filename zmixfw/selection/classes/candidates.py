@@ -36,6 +36,7 @@ class Candidate:
     Attributes:
         uses_partition: Whether it starts from a k-means partition that the search provides.
         only_classifies: Whether another candidate must describe the rows, if this one is chosen.
+        n_columns: How many columns it uses, if it leaves some out.
         source: The estimator that it was made from, if the user listed one.
     """
 
@@ -43,6 +44,7 @@ class Candidate:
     uses_partition: bool = True
     stages: tuple[Stage, ...] = ()
     only_classifies: bool = False
+    n_columns: int | None = None
     source: Any = None
 
     @property
@@ -87,6 +89,7 @@ class Candidate:
     def __str__(self) -> str:
         """Its parts and their options, for a table."""
         if self.only_classifies:
-            return f"{self.options.kernel.in_words()}, {self.options.trainer.in_words()}"
+            family = f"LogSpline on {self.n_columns} columns" if self.n_columns else "LogSpline"
+            return f"{family}, {self.options.trainer.in_words()}"
         stages = [f"{stage.trainer.in_words()} × {stage.steps}" for stage in self.stages]
         return ", ".join([self.options.kernel.in_words(), self.options.constraint.in_words(), *stages])

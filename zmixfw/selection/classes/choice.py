@@ -51,14 +51,38 @@ class ClassifierSpace(NamedTuple):
             return _without_search(options, schema, survey)
 
         scorer = Scorer.of(schema, survey, split_sample(survey, options.seed))
-        quiet = options.replace(journal=None, report=silence, class_prior=None)
-        candidates = self._candidates(quiet, survey)
-        is_all_open = self.is_scheme_open and self.is_trainer_open and _is_family_open(options)
-        penalised = (
-            defaults.discriminative(quiet, survey, thorough=False) if is_all_open and self.may_refine else []
+        trials = search(self._proposer(options, scorer, survey).rounds(), scorer, options.report)
+        best = simplest_of_the_best(trials, scorer)
+        density_model = best_density_model(trials, scorer) if best.candidate.only_classifies else best
+        # It only describes the rows if another classifies, and one start is enough for that.
+        fitted = self._on_all_rows(density_model, options, schema, survey, may_average=density_model is best)
+        words = _describe(density_model, fitted)
+        if density_model is not best:
+            classifier = self._on_all_rows(
+                best, options.replace(journal=None), schema, survey, may_average=True
+            )
+            fitted = attrs.evolve(fitted, refined=classifier.refined)
+            words = f"{_describe(best, classifier)}; the rows are described by {words}"
+        is_averaged = fitted.n_kernels > density_model.n_kernels
+        choice = Choice(
+            description=words,
+            kernel=density_model.candidate.options.kernel,
+            constraint=FixedZ(z=fitted.model.z)
+            if is_averaged
+            else density_model.candidate.options.constraint,
+            trials={**scorer.table(trials), "chosen": [trial is best for trial in trials]},
+            temperature=best.temperature,
+            error=scorer.error(best.probabilities),
         )
-        if n_classes > MANY_CLASSES:
-            candidates, penalised = candidates[:2], []
+        return attrs.evolve(fitted, choice=choice)
+
+    def _proposer(self, options: Options, scorer: Scorer, survey: Survey) -> Proposer:
+        options = options.replace(journal=None, report=silence, class_prior=None)
+        candidates, penalised = self._candidates(options, survey), []
+        if len(scorer.shares) > MANY_CLASSES:
+            candidates = candidates[:2]
+        elif self.is_scheme_open and self.is_trainer_open and self.may_refine and _is_family_open(options):
+            penalised = defaults.discriminative(options, survey, thorough=False)
         effort = Effort(
             survivors=(9, 3, 2, 1, 1),
             n_prolonged=1,
@@ -66,35 +90,7 @@ class ClassifierSpace(NamedTuple):
             budget=5e7,
             max_iter=options.max_iter,
         )
-        proposer = Proposer(scorer, candidates, penalised, effort, options.seed)
-        trials = search(proposer.rounds(), scorer, options.report)
-        best = simplest_of_the_best(trials, scorer)
-        density_model = best_density_model(trials, scorer) if best.candidate.only_classifies else best
-
-        is_averaged = density_model is best and best.has_high_variance and self.is_scheme_open
-        n_starts = min(AVERAGED_STARTS, options.n_init) if is_averaged else 1
-        final = density_model._replace(candidate=self._for_all_rows(density_model.candidate, options))
-        fits = [refit(final, schema, survey, options.seed, copy) for copy in range(n_starts)]
-        fitted = _averaged(fits, options) if n_starts > 1 else fits[0]
-        words = _describe(final.candidate, fitted, n_starts)
-        if density_model is not best:
-            classifier = attrs.evolve(
-                best.candidate, options=best.candidate.options.replace(class_prior=options.class_prior)
-            )
-            fitted = attrs.evolve(fitted, refined=classifier.train(schema, survey, None).refined)
-            words = (
-                f"{best.n_kernels} {best.candidate.options.kernel.describe()}, trained to tell the classes "
-                f"apart; the rows are described by {words}"
-            )
-        choice = Choice(
-            description=words,
-            kernel=final.candidate.options.kernel,
-            constraint=FixedZ(z=fitted.model.z) if n_starts > 1 else final.candidate.options.constraint,
-            trials={**scorer.table(trials), "chosen": [trial is best for trial in trials]},
-            temperature=best.temperature,
-            error=scorer.error(best.probabilities),
-        )
-        return attrs.evolve(fitted, choice=choice)
+        return Proposer(scorer, candidates, penalised, effort, options.seed)
 
     def _candidates(self, options: Options, survey: Survey) -> list[Candidate]:
         if isinstance(options.kernel, AnyGaussian) and _is_family_open(options):
@@ -107,14 +103,21 @@ class ClassifierSpace(NamedTuple):
             return [defaults.short_run(options, kernel, scheme) for kernel, scheme in parts]
         return [defaults.short_em(options, survey, kernel, scheme) for kernel, scheme in parts]
 
-    def _for_all_rows(self, candidate: Candidate, options: Options) -> Candidate:
+    def _on_all_rows(
+        self, trial: Trial, options: Options, schema: Schema, survey: Survey, may_average: bool
+    ) -> Fitted:
         """It trains for as long as it did on the folds, but a trainer that the user named runs to its end."""
+        candidate = trial.candidate
         final = candidate.options.replace(journal=options.journal, class_prior=options.class_prior)
         if not self.is_trainer_open:
             final = final.replace(max_iter=options.max_iter, tol=options.tol)
-        if not candidate.uses_partition:
+        if not candidate.uses_partition and not candidate.only_classifies:
             final = final.replace(n_init=options.n_init)
-        return attrs.evolve(candidate, options=final)
+        trial = trial._replace(candidate=attrs.evolve(candidate, options=final))
+        if may_average and self.is_scheme_open and candidate.uses_partition and trial.has_high_variance:
+            copies = range(min(AVERAGED_STARTS, options.n_init))
+            return _averaged([refit(trial, schema, survey, options.seed, copy) for copy in copies], options)
+        return refit(trial, schema, survey, options.seed, 0)
 
 
 def _is_family_open(options: Options) -> bool:
@@ -124,7 +127,8 @@ def _is_family_open(options: Options) -> bool:
 
 def best_density_model(trials: list[Trial], scorer: Scorer) -> Trial:
     """The best of the trials that are fitted to the rows, and not to their classes alone."""
-    return simplest_of_the_best([trial for trial in trials if not trial.fits[0].refined], scorer)
+    generative = [trial for trial in trials if not trial.fits[0].refined]
+    return simplest_of_the_best(generative, scorer)
 
 
 def simplest_of_the_best(trials: list[Trial], scorer: Scorer) -> Trial:
@@ -138,9 +142,10 @@ def simplest_of_the_best(trials: list[Trial], scorer: Scorer) -> Trial:
     return min(close, key=_complexity)
 
 
-def _complexity(trial: Trial) -> tuple[int, bool, bool, float]:
+def _complexity(trial: Trial) -> tuple[float, bool, bool, float]:
     is_refined = trial.fits[0].refined is not None
-    return trial.n_parameters, is_refined, trial.candidate.scale == "ranks", trial.loss
+    size = np.inf if trial.candidate.only_classifies else trial.n_parameters  # a penalty blurs the count
+    return size, is_refined, trial.candidate.scale == "ranks", trial.loss
 
 
 def refit(trial: Trial, schema: Schema, survey: Survey, seed: int, copy: int) -> Fitted:
@@ -160,7 +165,7 @@ def refit(trial: Trial, schema: Schema, survey: Survey, seed: int, copy: int) ->
 def _without_search(options: Options, schema: Schema, survey: Survey) -> Fitted:
     kernel = usual_family(options, survey)
     fitted = train(options.replace(kernel=kernel, n_kernels=len(schema.classes)), schema, survey)
-    words = f"{kernel.describe()}, one for each class, as there are too few labelled rows or classes to compare models"
+    words = f"{kernel.describe()}, one for each class; labelled rows or classes are too few for a search"
     return attrs.evolve(fitted, choice=Choice(words, kernel, options.constraint, trials={}))
 
 
@@ -186,12 +191,15 @@ def _averaged(fits: list[Fitted], options: Options) -> Fitted:
     )
 
 
-def _describe(candidate: Candidate, fitted: Fitted, n_starts: int) -> str:
-    n_shared = np.count_nonzero((fitted.model.z > 0).sum(axis=1) > 1)
+def _describe(trial: Trial, fitted: Fitted) -> str:
+    candidate, model = trial.candidate, fitted.model
+    n_shared = np.count_nonzero((model.z > 0).sum(axis=1) > 1)
     words = f"{counted(fitted.n_kernels, 'kernel')} ({n_shared or 'none'} shared between classes)"
-    words += f" of {candidate.options.kernel.describe()}"
-    if n_starts > 1:
-        words += f", pooled from {n_starts} starts"
+    words += f": {'log-splines' if candidate.only_classifies else candidate.options.kernel.describe()}"
+    if candidate.n_columns:
+        words += f" on the {counted(candidate.n_columns, 'column')} of most use"
+    if fitted.n_kernels > trial.n_kernels and candidate.uses_partition:
+        words += f", pooled from {len(fitted.members)} starts"
     if fitted.refined:
-        words += ", refined to tell the classes apart"
+        words += f", {'trained' if candidate.only_classifies else 'refined'} to tell the classes apart"
     return words

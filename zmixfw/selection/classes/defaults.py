@@ -1,7 +1,9 @@
 """The candidates that a classifier tries, given what the user left open."""
 
+import attrs
 import numpy as np
 
+from zmixfw.arrays import Array
 from zmixfw.constraints import AdaptiveR, Constraint, FixedZ, Separate
 from zmixfw.fitting.training import Options
 from zmixfw.kernels import (
@@ -122,6 +124,17 @@ def discriminative(options: Options, survey: Survey, thorough: bool) -> list[Can
         Candidate(options.replace(trainer=each), uses_partition=False, only_classifies=True)
         for each in trainers
     ]
+
+
+def narrowed(candidate: Candidate, survey: Survey, is_kept: Array) -> Candidate:
+    """A log-spline candidate in which only the columns that `is_kept` (d,) marks tell kernels apart."""
+    parts: list[tuple[Kernel, list[int]]] = []
+    for family, is_served in ((Categorical(), survey.n_levels > 0), (LogSpline(), survey.n_levels == 0)):
+        for is_tied, is_in_group in ((True, ~is_kept), (False, is_kept)):
+            if columns := np.flatnonzero(is_served & is_in_group).tolist():
+                parts.append((family.replace(tied=is_tied), columns))
+    options = candidate.options.replace(kernel=Product(parts=parts, rest=None))
+    return attrs.evolve(candidate, options=options, n_columns=int(is_kept.sum()))
 
 
 def _n_numeric(survey: Survey) -> int:

@@ -8,7 +8,9 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.init.kmeans import Partition
+from zmixfw.inspection.reliance import reliance
 from zmixfw.selection.classes.candidates import Candidate, Stage
+from zmixfw.selection.classes.defaults import narrowed
 from zmixfw.selection.classes.scorer import Job, Scorer, Trial
 from zmixfw.selection.search import Rounds
 from zmixfw.trainers import Discriminative, Squarem
@@ -17,6 +19,8 @@ KERNELS_PER_CLASS = (1, 3, 8, 24, 64, 160)
 SLACK = 1.03  # a loss up to this factor above that of the last size is still worth one more size
 WORTHWHILE = 0.98  # the factor by which more training must lower a loss
 CONTENDING = 1.15  # a loss further above the least is not worth more training
+MIN_RELIANCE = 0.04  # of that on the column that matters most
+MAX_KEPT = 1 / 3  # of the columns
 HOPELESS = 1.5  # the factor by which a loss is too high for another penalty to help
 MIN_KERNEL_ROWS = 2.5
 MAX_KERNELS = 700
@@ -65,7 +69,8 @@ class Proposer:
         bests = sorted((min(history, key=_loss) for history in histories if history), key=_loss)
         if bests[0].loss < 1 / self.scorer.n_held_out:  # nothing is left to gain
             return trials
-        trials += yield from self._choose_penalty(rival=bests[0])
+        trials += yield from self._choose_penalty(self.penalised, rival=bests[0])
+        trials += yield from self._narrow(min(trials, key=_loss))
         least = min(map(_loss, trials))
         leaders = [
             trial for trial in bests if trial.candidate.uses_partition and trial.loss < CONTENDING * least
@@ -102,11 +107,11 @@ class Proposer:
         self._partitions.clear()
         return list(histories.values())
 
-    def _choose_penalty(self, rival: Trial) -> Trials:
+    def _choose_penalty(self, candidates: Sequence[Candidate], rival: Trial) -> Trials:
         """From the middle one, go on to stronger penalties while that helps, or else to weaker ones."""
         trials: list[Trial] = []
-        middle, sizes = len(self.penalised) // 2, self._sizes(1)
-        for side in (self.penalised[middle:], self.penalised[:middle][::-1]):
+        middle, sizes = len(candidates) // 2, self._sizes(1)
+        for side in (candidates[middle:], candidates[:middle][::-1]):
             for candidate in side:
                 bar = min(map(_loss, trials), default=np.inf)
                 trials += yield [Job(candidate, sizes, self._starts(candidate))]
@@ -117,6 +122,19 @@ class Proposer:
             if trials and min(trials, key=_loss) is not trials[0]:
                 break
         return trials
+
+    def _narrow(self, best: Trial) -> Trials:
+        """Where most columns do not matter, try again without them: the others then need less penalty."""
+        if not best.candidate.only_classifies:
+            return []
+        divergences = reliance(best.fits[0].predictor.class_posterior, self.scorer.held_out[0])
+        if divergences is None:
+            return []
+        is_kept = divergences > MIN_RELIANCE * divergences.max()
+        if not 0 < is_kept.mean() <= MAX_KEPT:
+            return []
+        candidates = [narrowed(candidate, self.scorer.surveys[0], is_kept) for candidate in self.penalised]
+        return (yield from self._choose_penalty(candidates, rival=best))
 
     def _sizes(self, per_class: int) -> Array:
         """(K,), the kernels of each class: one each at first, and then in proportion to its rows."""

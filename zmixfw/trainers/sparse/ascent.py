@@ -21,7 +21,7 @@ def train_classifier(
 ) -> MixtureModel:
     """A model with the family and the mask of `first`, whose class prior is whatever classifies best."""
     form, survey = problem.kernel.log_linear(), problem.survey
-    if form is None:
+    if form is None or not form.splines.columns:
         raise ValueError(
             f"sparsity needs a family that defines log_linear, such as 'log-spline'; "
             f"got {problem.kernel.in_words()}."
