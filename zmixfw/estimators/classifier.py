@@ -24,8 +24,8 @@ class MixtureClassifier(Labelled, Generative):
         kernel: The family, as a name or a `Kernel`. Default: chosen, or "full" with `n_kernels`. Text,
             category and boolean columns of a data frame are modelled as categorical beside it.
         constraint: The sharing scheme, as a name or a `Constraint`. Default: chosen, or else "adaptive".
-        trainer: A name or a `Trainer`. Default: "auto". If the size is chosen, and the options of training
-            are all left alone, it trains only for as long as that helps on held-out rows.
+        trainer: A name or a `Trainer`. Default: "auto", or if the size is chosen, only as many steps as
+            help on held-out rows.
         class_prior: P(k), as a list in the order of `classes_`, a dict, or "balanced" for equal ones.
             Default: the classes' shares.
         unlabeled: The label that marks a row of unknown class, such as -1 or NaN. Default: none.
@@ -51,7 +51,7 @@ class MixtureClassifier(Labelled, Generative):
         r_: (M, K), the r of training. For adaptive r, this is what its first phase learned.
         history_: For each run behind the model, the objective at its start and after each iteration.
         n_iter_: The iterations of all those runs.
-        converged_: Whether training converged.
+        converged_: Whether training converged. A search often stops it sooner, on purpose.
         choice_: What was chosen, with its `temperature` and all the `trials`. Print it for words.
         findings_: By column name, the steps, point masses, limits and wild cells that are allowed for.
         n_kernels_: The M that was asked for or implied. Some trainers return more kernels.

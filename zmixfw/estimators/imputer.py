@@ -84,7 +84,7 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
 
 
 def _candidates(survey: Survey) -> list[Mixture]:
-    """The simplest first. One Gaussian on the plain numbers regresses each column on the others."""
+    """The simplest first. One Gaussian regresses each column on the others, and its prior is a ridge."""
     d = int((survey.n_levels == 0).sum())
     searched = Mixture("auto", max_kernels=12, criterion="aic", n_init=2, tol=1e-3)
     if not d:
@@ -92,6 +92,6 @@ def _candidates(survey: Survey) -> list[Mixture]:
     if d > MAX_MATRIX_COLUMNS:
         families = [FactorAnalyser(n_factors=count) for count in (8, 24)]
         return [Mixture(1, kernel=family, tol=1e-4 * d, preprocess=False) for family in families]
-    gaussians = [FullGaussian(prior_strength=rows) for rows in (1e-3, d)]
+    gaussians = [FullGaussian(prior_strength=rows, prior_sphericity=1) for rows in (1e-3, d / 2, 2 * d)]
     single = [Mixture(1, kernel=gaussian, tol=1e-3, preprocess=False) for gaussian in gaussians]
     return [*single, searched.set_params(kernel=["EEE", "VEE", "VVV"])]

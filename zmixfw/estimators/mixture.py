@@ -35,7 +35,8 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
     Attributes:
         choice_: What was chosen, if anything was. Print it for words.
         bic_table_: What it was chosen from: arrays "kernel", "n_kernels", "log_likelihood", "n_parameters"
-            and one for each criterion, where lower is better. Models far behind got only a few steps.
+            and one for each criterion, where lower is better; "chosen" and "converged". All were trained to
+            the end.
 
     Example:
         >>> X = np.random.default_rng(0).normal(size=(300, 2)) + np.repeat([[0], [8], [16]], 100, axis=0)

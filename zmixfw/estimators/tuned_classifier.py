@@ -50,7 +50,8 @@ class MixtureClassifierCV(Labelled):
     Args:
         candidates: A list of `MixtureClassifier`s, or of pairs ("raw" or "ranks", classifier), where "ranks"
             means normal scores of the numeric columns. One that sets `n_kernels` keeps it. Default: full,
-            diagonal and Student-t kernels, at several shrinkages, on both scales, separate and adaptive.
+            diagonal and Student-t kernels, at several shrinkages, on both scales, separate and adaptive,
+            and log-spline classifiers.
         cv: A number of folds, a splitter, or pairs of row numbers. Default: 5 below 1500 rows, and else 3.
         class_prior, unlabeled, random_state, verbose, missing_values, preprocess: As in `MixtureClassifier`.
         n_jobs: Processes that try candidates, as in scikit-learn. Default: 1.
@@ -58,7 +59,7 @@ class MixtureClassifierCV(Labelled):
     Attributes:
         classes_: (K,), the sorted labels.
         cv_results_: A dict of lists, with an entry for each trial: "candidate", "scale",
-            "n_kernels", "temperature", the held-out "brier" score and "error", and "weight" in the average.
+            "n_kernels", "temperature", the held-out "log_loss", "brier" and "error", and the "weight".
         estimators_, scales_, temperatures_, weights_: The chosen models, the weightiest first.
         error_, brier_: The average's held-out figures. The same rows chose it, so they flatter it a little.
 

@@ -158,7 +158,7 @@ FOR_SEARCHES = (
     "sphered",
     "hierarchical-peak",
     "hierarchical-flat",
-    "kmeans",
+    "hierarchical",
     "random",
     "peak",
     "flat",

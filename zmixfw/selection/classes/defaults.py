@@ -107,8 +107,8 @@ def discriminative(options: Options, survey: Survey, thorough: bool) -> list[Can
     if len(survey.names) > MAX_SPLINE_COLUMNS:
         return []
     n_classes, n_rows = len(survey.totals) - 1, survey.totals[:-1].sum() / survey.copies
-    growth = np.clip((n_rows / SAMPLE_ROWS) ** 0.25, 2 if thorough else 1, 4)
-    n_shared = round(growth * min(SPLINE_KERNELS * n_classes, MAX_SHARED))
+    growth = np.clip((n_rows / SAMPLE_ROWS) ** 0.25, 1, 4)
+    n_shared = round(growth * min(SPLINE_KERNELS * n_classes * (2 if thorough else 1), MAX_SHARED))
     private = np.eye(n_classes, dtype=int).repeat(max(n_shared // n_classes, 1), axis=0)
     z = np.vstack([private, np.ones((n_shared, n_classes), dtype=int)])
     options = options.replace(
