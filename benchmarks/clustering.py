@@ -50,7 +50,7 @@ def real_sets(data):
         choice, theirs = mclust(path)
         print_row(
             path.stem,
-            f"{chosen.bic_table_['kernel'][chosen.bic_table_['half-icl'].argmin()]},{chosen.n_kernels_}",
+            f"{chosen.bic_table_['kernel'][chosen.bic_table_['chosen'].argmax()]},{chosen.n_kernels_}",
             *ours,
             choice,
             *theirs,

@@ -15,7 +15,7 @@ from sklearn.metrics import adjusted_rand_score, log_loss
 
 from tests.helpers import groups, problem, public, three_classes
 from zmixfw import Mixture, MixtureClassifier, MixtureClassifierCV, load, save
-from zmixfw.kernels import FullGaussian, Pool, Product, Tags, Uniform
+from zmixfw.kernels import FORMS, FullGaussian, Pool, Product, Tags, Uniform
 from zmixfw.trainers import EM
 
 rng_of = np.random.default_rng
@@ -173,6 +173,14 @@ def test_converged_is_true_to_the_last_run():
     with pytest.warns(ConvergenceWarning):
         assert not classifier.fit(X, y).converged_
     assert MixtureClassifier(trainer="squarem", random_state=0).fit(X, y).converged_
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_forms_without_a_prior_on_columns_of_few_values(seed):
+    X = public("MASS/biopsy").dropna().iloc[:, 1:10]
+    forms = [FORMS[name](prior_strength=0) for name in ("EVE", "VVE", "VEV")]
+    fitted = Mixture("auto", max_kernels=6, kernel=forms, criterion="bic", random_state=seed).fit(X)
+    assert fitted.bic(X) == pytest.approx(fitted.bic_table_["bic"][fitted.bic_table_["chosen"]].item())
 
 
 def test_wild_cells_that_were_asked_for_stay():

@@ -91,7 +91,7 @@ def _spikes(encoding: Encoding) -> dict[int, list[float]]:
     return {column: list(encoding.findings[column].spikes) for column in encoding.spiked}
 
 
-def checked_start(start: MixtureModel, kernel: Kernel, survey: EncodedSurvey, n_kernels: int) -> MixtureModel:
+def checked_start(start: MixtureModel, kernel: Kernel, survey: EncodedSurvey) -> MixtureModel:
     """A model to start from must fit the family, classes and columns. It may lack spikes and wild cells."""
     n_classes, n_features = len(survey.totals) - 1, len(survey.names)
     if start.n_classes != n_classes:
@@ -108,12 +108,6 @@ def checked_start(start: MixtureModel, kernel: Kernel, survey: EncodedSurvey, n_
         start = MixtureModel(kernel, params, start.weights, start.class_prior, start.z, start.parents)
     except ValueError as error:
         raise ValueError(f"The starting model does not fit the kernel option: {error}") from None
-    for name, domain in kernel.domains().items():
-        if domain.is_shared and start.n_kernels == n_kernels and not _keeps_ties(name, domain, start.params):
-            part = "" if domain.tied else ", as far as its form shares it,"
-            raise ValueError(
-                f"{type(kernel).__name__} needs the same {name!r}{part} in every starting kernel."
-            )
     for name, values in take(start.params, slice(1)).items():
         if values.shape != template[name].shape:
             raise ValueError(
@@ -121,6 +115,16 @@ def checked_start(start: MixtureModel, kernel: Kernel, survey: EncodedSurvey, n_
                 f"({n_features} features) needs {template[name].shape[1:]}."
             )
     return start
+
+
+def check_ties(start: MixtureModel) -> None:
+    """A starting model must share between its kernels whatever its family does."""
+    for name, domain in start.kernel.domains().items():
+        if domain.is_shared and not _keeps_ties(name, domain, start.params):
+            part = "" if domain.tied else ", as far as its form shares it,"
+            raise ValueError(
+                f"{type(start.kernel).__name__} needs the same {name!r}{part} in every starting kernel."
+            )
 
 
 def _keeps_ties(name: str, domain: Domain, params: Arrays) -> bool:

@@ -39,6 +39,7 @@ class Options:
     n_kernels: int | None
     class_prior: Any
     init: MixtureModel | str | Array | setup.Seeds
+    is_init_searched: bool = False  # then it is of the right form, even if rounding hides that
     n_init: int
     frozen: Any
     max_iter: int
@@ -65,7 +66,9 @@ def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
     if isinstance(init, setup.Seeds):
         init = init.model(kernel, survey.encoding, options.n_kernels, len(schema.classes))
     if isinstance(init, MixtureModel):
-        init = setup.checked_start(init, kernel, survey, options.n_kernels)
+        init = setup.checked_start(init, kernel, survey)
+        if init.n_kernels == options.n_kernels and not options.is_init_searched:
+            setup.check_ties(init)
         constraint = constraint.resumed(init.z)
     problem = Problem(
         rows=survey.rows,

@@ -1,4 +1,4 @@
-"""The default classifier: one mixture, with whatever the user left open chosen by held-out rows."""
+"""The default classifier: whatever the user left open is chosen by held-out rows."""
 
 from typing import NamedTuple
 
@@ -63,13 +63,12 @@ class ClassifierSpace(NamedTuple):
             )
             fitted = attrs.evolve(fitted, refined=classifier.refined)
             words = f"{_describe(best, classifier)}; the rows are described by {words}"
+        chosen = density_model.candidate.options
         is_averaged = fitted.n_kernels > density_model.n_kernels
         choice = Choice(
             description=words,
-            kernel=density_model.candidate.options.kernel,
-            constraint=FixedZ(z=fitted.model.z)
-            if is_averaged
-            else density_model.candidate.options.constraint,
+            kernel=chosen.kernel,
+            constraint=FixedZ(z=fitted.model.z) if is_averaged else chosen.constraint,
             trials={**scorer.table(trials), "chosen": [trial is best for trial in trials]},
             temperature=best.temperature,
             error=scorer.error(best.probabilities),

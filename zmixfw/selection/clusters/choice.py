@@ -52,7 +52,8 @@ class ClusteringSpace(NamedTuple):
         problem = scorer.problem(family, n_kernels)
         point = numbered(problem, problem.expect(best.point)).point
         start = scorer.start_for_all_rows(family, problem, point)
-        fitted = train(options.replace(kernel=family.kernel, n_kernels=n_kernels, init=start), schema, survey)
+        final = options.replace(kernel=family.kernel, n_kernels=n_kernels, init=start, is_init_searched=True)
+        fitted = train(final, schema, survey)
         if evidence is survey:
             trials[0] = scorer.trial_of(family, fitted)
         fitted = without_needless_wild_cells(fitted, survey, family.kernel)

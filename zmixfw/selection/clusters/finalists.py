@@ -1,6 +1,7 @@
 """Which short fits are trained to the end. Only those can be chosen, and only those are reported."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 
 import attrs
 
@@ -52,8 +53,8 @@ class Finalists:
             for count in proposer.counts
             if abs(count - best.n_kernels) <= 1 or (count < best.n_kernels and count in proposer.started)
         ]
-        families = self.listed_families or [best.family]
-        pairs = [(family, count) for family in families for count in counts]
+        pairs = [(best.family, count) for count in counts]
+        pairs += product(self.listed_families, self.listed_counts or [best.n_kernels])
         return [pair for pair in pairs if pair not in self.trials and proposer.scorer.allows(*pair)]
 
     def _finish(self, pairs: Iterable[tuple[Family, int]]) -> Stage:

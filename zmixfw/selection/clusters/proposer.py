@@ -214,10 +214,8 @@ class Proposer:
         tried = [trial for trial in self.ranked() if trial.family in self.families and trial.n_kernels > 1]
         families = list(self.families)[::-1]  # at first, the most flexible
         if tried:
-            known = [trial.n_kernels for trial in tried if trial.n_kernels in self.started] or [
-                tried[0].n_kernels
-            ]
-            nearest = min(known, key=lambda other: abs(other - count))
+            started = [trial.n_kernels for trial in tried if trial.n_kernels in self.started]
+            nearest = min(started, key=lambda other: abs(other - count), default=tried[0].n_kernels)
             tried = [trial for trial in tried if trial.n_kernels == nearest]
             families = [tried[0].family, min(tried, key=self._forecast).family]
         allowed = [family for family in dict.fromkeys(families) if self.scorer.allows(family, count)]

@@ -171,6 +171,7 @@ class Scorer:
             kernel=family.kernel,
             n_kernels=problem.n_kernels,
             init=self.start_for_all_rows(family, problem, point),
+            is_init_searched=True,
             tol=options.tol if options.is_tol_given else tol,
             journal=None,
         )
