@@ -18,7 +18,12 @@ from zmixfw.survey import Survey
 
 
 class Transform(NamedTuple):
-    """How a family wants to see a column: through given `knots`, as normal scores, or with censored ends."""
+    """How a family wants to see a column: through given `knots`, as normal scores, or with censored ends.
+
+    Example:
+        >>> Transform(to_scores=True).censored
+        False
+    """
 
     knots: Any = None
     to_scores: bool = False
@@ -26,7 +31,12 @@ class Transform(NamedTuple):
 
 
 class Resolved(NamedTuple):
-    """A family with its columns settled, and by column number what it leaves to the table's encoding."""
+    """A family with its columns settled, and by column number what it leaves to the table's encoding.
+
+    Example:
+        >>> def resolved(self, survey):  # in a family that wants every column as normal scores
+        ...     return Resolved(self, dict.fromkeys(survey.columns.tolist(), Transform(to_scores=True)))
+    """
 
     kernel: "Kernel"
     transforms: Mapping[int, Transform]

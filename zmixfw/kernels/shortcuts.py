@@ -9,13 +9,23 @@ from zmixfw.kernels.evaluator import Evaluator
 
 
 def evaluator_for(kernel: Kernel, params: Arrays) -> Evaluator:
-    """The family's own evaluator if it may be trusted, and else one that calls its plain methods."""
+    """The family's own evaluator if it may be trusted, and else one that calls its plain methods.
+
+    Example:
+        >>> def evaluator(self, params):  # in a family that holds another
+        ...     return evaluator_for(self.family, params)
+    """
     is_current = _knows(kernel, "evaluator", ("log_density", "statistics", "log_prior"))
     return kernel.evaluator(params) if is_current else Evaluator(kernel, params)
 
 
 def solver_for(kernel: Kernel, frozen: Collection[str]) -> Kernel:
-    """The family's own M-step if it has one for these frozen parameters, and numerical ascent if not."""
+    """The family's own M-step if it has one for these frozen parameters, and numerical ascent if not.
+
+    Example:
+        >>> def solver(self, frozen):  # in a family that holds another
+        ...     return self.replace(family=solver_for(self.family, frozen))
+    """
     closed_form = (
         kernel.solver(frozen) if _knows(kernel, "solver", ("update",)) else Kernel.solver(kernel, frozen)
     )

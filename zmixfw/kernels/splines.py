@@ -22,6 +22,10 @@ class Spline(NamedTuple):
         atoms: (L,), the measure at each knot. At an end, that includes whatever lies beyond.
         pieces: (L,), the measure between each knot and the next, spread evenly. The last is 0.
         is_ordered: Whether neighbouring knots are likely to be alike.
+
+    Example:
+        >>> Spline.of_levels(0, np.array([1.0, 2.0]), is_ordered=False).atoms
+        array([1., 1.])
     """
 
     column: int
