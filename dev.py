@@ -16,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 PYTEST = ["-m", "pytest", "-n", "auto", "--dist", "loadgroup"]
 LAYERS = ["-c", "from importlinter.cli import lint_imports_command as check; check()"]
-QUICK = ["frames", "estimators", "saving", "tables", "cli", "plots", "libraries", "dask"]
+QUICK = ["frames", "estimators", "saving", "tables", "cli", "plots", "optional_dependencies", "dask"]
 TASKS = {
     "demo": (".", [["examples/demo.py"]]),
     "test": (".[dev]", [PYTEST]),
