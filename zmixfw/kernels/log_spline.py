@@ -92,7 +92,7 @@ class LogSpline(Kernel):
                 knots.append(_quantile_knots(values, rows, n_knots, survey.low[column], survey.high[column]))
         bound = self.replace(knots=knots, repeated=tuple(repeated))
         splines = bound._splines()
-        counts = (splines.terms(survey.X).T @ survey.weights)[None] + splines.by_knot(1 / splines.sizes[None])
+        counts = splines.smoothed_counts(survey.X, survey.weights)
         return bound.replace(prior_shares=(counts / splines.by_knot(splines.by_column(counts)))[0])
 
     def _splines(self) -> Splines:

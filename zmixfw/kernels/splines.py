@@ -119,6 +119,10 @@ class Splines:
         terms.eliminate_zeros()
         return terms
 
+    def smoothed_counts(self, X: Array, weights: Array) -> Array:
+        """(1, L): the rows' weight at each knot, plus one row spread evenly over each column's knots."""
+        return np.asarray(self.terms(X).T @ weights + self.by_knot(1 / self.sizes[None]))
+
     def masses(self, logits: Array) -> Masses:
         """For log-densities at the knots (M, L) that need not be normalised."""
         atoms, pieces = self._measures

@@ -26,7 +26,7 @@ class Stage(NamedTuple):
     def after(self, fitted: Fitted, options: Options, survey: Survey) -> Fitted:
         options = options.replace(trainer=self.trainer, max_iter=self.steps)
         trained = train_on(options, fitted, survey)
-        return attrs.evolve(fitted, refined=trained.refined or trained.model) if self.refines else trained
+        return attrs.evolve(fitted, refined=trained.model) if self.refines else trained
 
 
 @attrs.frozen(eq=False)

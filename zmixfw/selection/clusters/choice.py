@@ -23,7 +23,7 @@ from zmixfw.selection.search import search
 from zmixfw.survey import Survey
 from zmixfw.text import counted
 
-CLUSTER_ROWS = 3  # no count is tried that leaves fewer to a cluster on average
+MIN_MEAN_CLUSTER_ROWS = 3  # no count is tried that leaves fewer to a cluster on average
 MAX_COPIED = 1 / 3  # of the weight. With more in copies of rows, the search counts each row once
 
 
@@ -56,7 +56,9 @@ class ClusteringSpace(NamedTuple):
         fitted = train(final, schema, survey)
         if evidence is survey:
             trials[0] = scorer.trial_of(family, fitted)
-        fitted = without_needless_wild_cells(fitted, survey, family.kernel)
+            fitted = trials[0].fitted or fitted
+        else:
+            fitted = without_needless_wild_cells(fitted, survey, family.kernel)
 
         table = _table(trials)
         words = f"{counted(n_kernels, 'cluster')} of {family.description}"
@@ -69,7 +71,7 @@ class ClusteringSpace(NamedTuple):
 
     def _proposer(self, scorer: Scorer) -> Proposer:
         survey, kernel = scorer.survey, scorer.options.kernel
-        most = max(min(len(survey.X), survey.totals.sum() / CLUSTER_ROWS), self.counts[0])
+        most = max(min(len(survey.X), survey.totals.sum() / MIN_MEAN_CLUSTER_ROWS), self.counts[0])
         counts = [count for count in self.counts if count <= most]
         if self.families or not isinstance(kernel, AnyGaussian):
             return Proposer(scorer, counts, list(map(Family.of, self.families or [kernel])), layout=None)

@@ -5,6 +5,7 @@ Kernel j has the log-density `overall` + `basis` · (its classes' coefficients +
 the columns where a row has a gap.
 """
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class Classifier:
     def __init__(self, splines: Splines, survey: Survey, mask: Array, rng: np.random.Generator) -> None:
         self.splines, self.mask = splines, mask.astype(np.float32)
         self.has_gaps = survey.missing[[spline.column for spline in splines.columns]]
-        counts = (splines.terms(survey.X).T @ survey.weights)[None] + splines.by_knot(1 / splines.sizes[None])
+        counts = splines.smoothed_counts(survey.X, survey.weights)
         self.overall = splines.fitted(counts)
         self.shares = splines.masses(self.overall).expected_terms[0].astype(np.float32)
 
@@ -114,7 +115,7 @@ class Classifier:
             (Splines([self.splines.columns[c]]), self.splines.spans[c])
             for c in np.flatnonzero(~self.has_gaps).tolist()
         ]
-        for column, span in complete * MATCHING_SWEEPS:
+        for _, (column, span) in product(range(MATCHING_SWEEPS), complete):
             margin = softmax(log_weights + gains) @ column.masses(logits[:, span]).expected_terms
             logits[:, span] += np.log(self.shares[span] / margin.clip(1e-300))
             log_normalisers = column.masses(logits[:, span]).log_normalisers
