@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import special
 
+from zmixfw.constraints import KernelConstraint
 from zmixfw.domains import Interval, Positive, Real, Simplex, Sphere
 from zmixfw.kernels import Kernel, Support
 
@@ -165,3 +166,50 @@ class Counts(Kernel):
         means, sizes, x = params["means"], params["sizes"], X[:, None]
         constants = -special.betaln(sizes, x + 1) - np.log(sizes + x)
         return (constants - sizes * np.log1p(means / sizes) - x * np.log1p(sizes / means)).sum(axis=2)
+
+
+class Normal(Kernel):
+    """Independent Gaussian columns, as a plugin would write them."""
+
+    def domains(self):
+        return {"means": Real(), "variances": Positive()}
+
+    def init(self, X, resp):
+        return Normal.update(self, None, Normal.statistics(self, None, X, resp))
+
+    def log_density(self, params, X):
+        variances = params["variances"]
+        return (
+            -((X[:, None] - params["means"]) ** 2 / variances + np.log(2 * np.pi * variances)).sum(axis=2) / 2
+        )
+
+    def statistics(self, params, X, resp):
+        return {"rows": resp.sum(axis=0)[:, None], "sums": resp.T @ X, "squares": resp.T @ X**2}
+
+    def update(self, params, stats):
+        means = stats["sums"] / stats["rows"]
+        return {"means": means, "variances": stats["squares"] / stats["rows"] - means**2}
+
+    def sample(self, params, kernels, rng):
+        return rng.normal(params["means"][kernels], np.sqrt(params["variances"][kernels]))
+
+
+class SparseMeans(KernelConstraint):
+    strength: float = 10.0
+
+    parameters = ("means",)
+
+    def penalty(self, values):
+        return self.strength * abs(values).sum()
+
+    def proximal(self, values, weights):
+        return np.sign(values) * (abs(values) - self.strength / weights).clip(0)
+
+
+class VarianceBound(KernelConstraint):
+    least: float = 0.1
+
+    parameters = ("variances",)
+
+    def proximal(self, values, weights):
+        return values.clip(self.least)

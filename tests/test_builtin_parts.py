@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from zmixfw import list_parts
-from zmixfw.constraints import APRBF, AdaptiveR, Dirichlet, FixedZ
+from zmixfw.constraints import APRBF, AdaptiveR, Covariates, Dirichlet, FixedZ
 from zmixfw.kernels import (
     Categorical,
     Contaminated,
@@ -19,7 +19,7 @@ from zmixfw.kernels import (
 from zmixfw.testing import checks, parametrize_checks
 
 CLASSES = dict.fromkeys(entry.cls for entry in list_parts() if entry.provider == "zmixfw")
-NEEDS_OPTIONS = {FixedZ: FixedZ(z=[[1, 0], [1, 1], [0, 1]])}
+NEEDS_OPTIONS = {FixedZ: FixedZ(z=[[1, 0], [1, 1], [0, 1]]), Covariates: Covariates(columns=[0])}
 
 
 @parametrize_checks(*(NEEDS_OPTIONS.get(cls) or cls() for cls in CLASSES), max_examples=2)

@@ -7,40 +7,15 @@ import numpy as np
 import pytest
 
 from tests import right_parts as right
+from tests.right_parts import Normal
 from zmixfw import register
 from zmixfw.arrays import normalise
 from zmixfw.cli.app import run
 from zmixfw.constraints import AdaptiveR, Constraint, Dirichlet, EqualWeights, Separate, Shared, Tangent
-from zmixfw.domains import Positive, Real
-from zmixfw.kernels import DiagonalGaussian, Evaluator, FullGaussian, Kernel, StudentT, Support
+from zmixfw.domains import Real
+from zmixfw.kernels import DiagonalGaussian, Evaluator, FullGaussian, StudentT, Support
 from zmixfw.testing import check_constraint, check_kernel, check_trainer, checks, parametrize_checks
 from zmixfw.trainers import HardEM, Trainer
-
-
-class Normal(Kernel):
-    """Right. Each family below breaks it in one way."""
-
-    def domains(self):
-        return {"means": Real(), "variances": Positive()}
-
-    def init(self, X, resp):
-        return Normal.update(self, None, Normal.statistics(self, None, X, resp))
-
-    def log_density(self, params, X):
-        variances = params["variances"]
-        return (
-            -((X[:, None] - params["means"]) ** 2 / variances + np.log(2 * np.pi * variances)).sum(axis=2) / 2
-        )
-
-    def statistics(self, params, X, resp):
-        return {"rows": resp.sum(axis=0)[:, None], "sums": resp.T @ X, "squares": resp.T @ X**2}
-
-    def update(self, params, stats):
-        means = stats["sums"] / stats["rows"]
-        return {"means": means, "variances": stats["squares"] / stats["rows"] - means**2}
-
-    def sample(self, params, kernels, rng):
-        return rng.normal(params["means"][kernels], np.sqrt(params["variances"][kernels]))
 
 
 class NoConstant(Normal):

@@ -38,6 +38,11 @@ def choose(mask: Array, chosen: Arrays, others: Arrays) -> Arrays:
     return {name: np.where(per_kernel(mask, old), chosen[name], old) for name, old in others.items()}
 
 
+def is_labelled(labels: Array) -> Array:
+    """(n,), for class numbers (n,) with -1 for none, or for soft labels (n, K), which may be all equal."""
+    return np.asarray(labels >= 0 if labels.ndim == 1 else labels.min(axis=1) < labels.max(axis=1))
+
+
 def normalise(counts: Array, axis: int, empty: Array) -> Array:
     """Scale `counts` to sum to 1 along `axis`. A line with no counts is taken from `empty`."""
     totals = counts.sum(axis, keepdims=True)

@@ -13,7 +13,9 @@ from sklearn.utils import check_random_state
 from zmixfw.arrays import Array, Arrays, Index, concatenate, log, normalise, slices, take
 from zmixfw.kernels.base import Kernel, check_names
 from zmixfw.kernels.evaluator import Block, Evaluator
+from zmixfw.kernels.gate import Gate, NeedsCovariates
 from zmixfw.kernels.shortcuts import evaluator_for
+from zmixfw.mixing import Mixing, RowWeights, likelihoods
 from zmixfw.registry import resolve
 from zmixfw.softmax import UNDERFLOW, softmax
 
@@ -119,6 +121,8 @@ class MixtureModel:
         """The model whose class densities are the mean of those of `models`, which share one family."""
         if len(models) == 1:
             return models[0]
+        if models[0].gate:
+            raise ValueError("Models whose weights depend on covariates cannot be averaged into one mixture.")
         offsets = np.cumsum([0, *(model.parents.max() + 1 for model in models)])
         return MixtureModel(
             models[0].kernel,
@@ -155,11 +159,18 @@ class MixtureModel:
 
     def class_posterior(self, X: Any) -> Array:
         """P(k | x), (n, K)."""
-        class_given_kernel = self.class_given_kernel
-        return self._by_block(X, None, lambda resp, *_: np.minimum(resp.T @ class_given_kernel, 1))
+
+        def read(resp: Array, _: Array, block: Array) -> Array:
+            if self.gate:
+                return self._row_weights(block, None).class_shares(resp).T.clip(max=1)
+            return np.asarray(np.minimum(resp.T @ self.class_given_kernel, 1))
+
+        return self._by_block(X, None, read)
 
     def likeliest_class(self, X: Any) -> Array:
         """The class with the highest P(k | x), (n,)."""
+        if self.gate:
+            return np.asarray(self.class_posterior(X).argmax(axis=1))
         shares, size = self.class_given_kernel, max(2**20 // self.n_classes, 1)
 
         def choose(resp: Array, *_: Any) -> Array:
@@ -170,7 +181,9 @@ class MixtureModel:
         return self._by_block(X, None, choose)
 
     def label_posterior(self, X: Any, labels: Array) -> Array:
-        """P(k | x) for each row's own class k in `labels`, (n,)."""
+        """P(k | x) for each row's own class k in `labels`, (n,). Soft labels (n, K) weigh the classes."""
+        if self.gate or labels.ndim == 2:
+            return np.asarray((self.class_posterior(X) * likelihoods(labels, self.n_classes)).sum(axis=1))
         shares = self.class_given_kernel
         return self._map_blocks(
             X,
@@ -179,6 +192,8 @@ class MixtureModel:
 
     def class_log_posterior(self, X: Any) -> Array:
         """log P(k | x), (n, K). It stays accurate where the probability itself underflows."""
+        if self.gate:
+            return log(self.class_posterior(X))
         members: list[Index] = [np.flatnonzero(column) for column in self.weights.T]
         log_weights, log_prior = log(self.weights), log(self.class_prior)[:, None]
 
@@ -229,7 +244,15 @@ class MixtureModel:
 
     def draw(self, kernels: Array, rng: np.random.Generator) -> Array:
         """One row from each of the kernels numbered in `kernels` (n,), as (n, d)."""
+        self.check_can_draw()
         return self.kernel.sample(self.params, kernels, rng)
+
+    def check_can_draw(self) -> None:
+        if self.gate:
+            raise NeedsCovariates(
+                "This model is conditional on its covariates, so it cannot draw whole rows, or say how "
+                "typical one is. Give draw_missing the covariates, with NaN in the other columns."
+            )
 
     def drawn_cells(self, X: Array, kernels: Array, rng: np.random.Generator) -> Array:
         """(n, d): a draw of each row's missing cells, from its kernel in `kernels` (n,)."""
@@ -248,10 +271,19 @@ class MixtureModel:
         return evaluator_for(self.kernel, self.params)
 
     @cached_property
-    def _mix(self) -> tuple[Array, Array, Array]:
-        """The weights (M, K + 1) for each label and for none, their logs, and the labels' log priors."""
+    def gate(self) -> Gate | None:
+        """How the weights depend on the row, if they do. `weights` are then those of an average row."""
+        return self.kernel.gate()
+
+    def _row_weights(self, block: Array, labels: Array | None) -> RowWeights:
+        mixing = Mixing(self.weights, 1.0, self.class_prior, self.gate, self.params)
+        return mixing.of_rows(self._encoded(block), labels)
+
+    @cached_property
+    def _mix(self) -> tuple[Array, Array]:
+        """The log weights (M, K + 1) for each label and for none, and the labels' log priors."""
         mix = np.column_stack([self.weights, self.weights @ self.class_prior])
-        return mix, log(mix), log(np.append(self.class_prior, 1))
+        return log(mix), log(np.append(self.class_prior, 1))
 
     def _map_blocks(self, X: Any, function: Callable[[slice, Array], Array]) -> Array:
         X = np.asarray(X)
@@ -266,17 +298,21 @@ class MixtureModel:
 
     def _by_block(self, X: Any, labels: Array | None, read: Callable[[Array, Array, Array], Array]) -> Array:
         """Stack `read(responsibilities, log densities, rows)` over blocks of X."""
-        (mix, log_mix, log_prior), assign = self._mix, partial(softmax, floor=UNDERFLOW)
+        (log_mix, log_prior), assign = self._mix, partial(softmax, floor=UNDERFLOW)
 
         def evaluate(rows: slice, block: Array) -> Array:
             columns = slice(-1, None) if labels is None else labels[rows]
+            if self.gate:
+                row_log_mix = log(self._row_weights(block, None if labels is None else labels[rows]).mix)
+            else:
+                row_log_mix = log_mix[:, columns]
             resp, log_density, _ = self._evaluator.posterior(
-                Block(self._encoded(block), slice(None), log_mix[:, columns], assign)
+                Block(self._encoded(block), slice(None), row_log_mix, assign)
             )
             # A row that no kernel can produce, or that overflows, says nothing about its kernel.
             if not math.isfinite(log_density.sum()):
                 lost = ~np.isfinite(log_density)
-                np.copyto(resp, mix[:, columns], where=lost)
+                np.copyto(resp, np.exp(row_log_mix), where=lost)
                 log_density[lost] = -np.inf
             return read(resp, log_density + log_prior[columns], block)
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -59,6 +60,15 @@ class Part(BaseEstimator):  # type: ignore[misc]
         changed = copy.copy(self)
         changed.__dict__.update(options)
         return changed
+
+
+def column_number(owner: str, column: Any, names: Sequence[Any]) -> int:
+    """The place of a column that an option of `owner` gives by its name or its number."""
+    if isinstance(column, Integral) and not isinstance(column, bool) and 0 <= int(column) < len(names):
+        return int(column)
+    if isinstance(column, str) and column in names:
+        return list(names).index(column)
+    raise ValueError(f"{owner} names the column {column!r}, which is not among {list(names)}.")
 
 
 def check_number(

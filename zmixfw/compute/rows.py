@@ -4,12 +4,12 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array, slices
+from zmixfw.arrays import Array, Index, slices
 from zmixfw.compute.threads import ordered_reduce
 
 T = TypeVar("T")
@@ -23,16 +23,35 @@ JOINED_CELLS = 2**23
 class Batch:
     """Rows sorted by label: X (n, d) in float64 and column order, labels (n,), weights (n,) or None.
 
-    The label -1 marks a row that may belong to any class.
+    The label -1 marks a row that may belong to any class. With `soft` labels (n, K), `labels` are the
+    likeliest classes.
+
+    Example:
+        >>> Batch(np.zeros((3, 2), order="F"), np.array([0, 0, 1]), None).runs
+        [(0, 2), (2, 3)]
     """
 
     X: Array
     labels: Array
     weights: Array | None
+    soft: Array | None = None
+
+    @property
+    def fields(self) -> tuple[Any, ...]:
+        return self.X, self.labels, self.weights, self.soft
+
+    @property
+    def targets(self) -> Array:
+        """The soft labels if there are any, and else the labels."""
+        return self.labels if self.soft is None else self.soft
+
+    def take(self, rows: Index) -> "Batch":
+        X, *others = (None if values is None else values[rows] for values in self.fields)
+        return Batch(X if isinstance(rows, slice) else np.asfortranarray(X), *others)  # type: ignore[arg-type]
 
     def __sizeof__(self) -> int:
         # Dask decides by this whether to move or spill a batch.
-        return sum(values.nbytes for values in (self.X, self.labels, self.weights) if values is not None)
+        return sum(values.nbytes for values in self.fields if values is not None)
 
     @cached_property
     def key(self) -> int:
@@ -108,17 +127,15 @@ def join(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Join the batches of one call of `cut`. Their X is in row order."""
     batches = list(batches)
     for some in slices(0, len(batches), max(JOINED_CELLS // batches[0].X.size, 1)) if batches else ():
-        X, labels, weights = zip(
-            *((batch.X, batch.labels, batch.weights) for batch in batches[some]), strict=True
-        )
+        X, labels, *others = zip(*(batch.fields for batch in batches[some]), strict=True)
         yield Batch(
             np.concatenate(X, out=np.empty((sum(map(len, X)), X[0].shape[1]))),
             np.hstack(labels),
-            None if weights[0] is None else np.hstack(weights),
+            *(None if pieces[0] is None else np.concatenate(pieces) for pieces in others),
         )
 
 
-def cut(X: Array, labels: Array, weights: Array | None) -> Iterator[Batch]:
+def cut(X: Array, labels: Array, weights: Array | None, soft: Array | None = None) -> Iterator[Batch]:
     """Copy the rows of positive weight into batches, grouped by label, one batch at a time."""
     order = np.argsort(labels, kind="stable") if labels.any() else None
     if weights is not None and not weights.all():
@@ -135,7 +152,8 @@ def cut(X: Array, labels: Array, weights: Array | None) -> Iterator[Batch]:
 
     for start, stop in pairwise(cuts):
         rows = slice(start, stop) if order is None else order[start:stop]
-        yield Batch(_in_column_order(X[rows]), labels[rows], None if weights is None else weights[rows])
+        others = (None if values is None else values[rows] for values in (weights, soft))
+        yield Batch(_in_column_order(X[rows]), labels[rows], *others)
 
 
 def _in_column_order(X: Array) -> Array:

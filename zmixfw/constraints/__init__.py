@@ -3,7 +3,12 @@
 from zmixfw.constraints.adaptive import AdaptiveR
 from zmixfw.constraints.base import Constraint
 from zmixfw.constraints.combined import Combined
+from zmixfw.constraints.covariates import Covariates
+from zmixfw.constraints.eigenvalues import EigenvalueRatio
 from zmixfw.constraints.fixed import APRBF, FixedZ, Separate, Shared
+from zmixfw.constraints.lasso import GraphicalLasso
+from zmixfw.constraints.on_kernels import KernelConstraint
+from zmixfw.constraints.ordered import OrderedMeans
 from zmixfw.constraints.priors import BayesianSharing, Dirichlet, EqualWeights, Pruning
 from zmixfw.constraints.weights import Tangent
 from zmixfw.registry import add_built_in
@@ -14,9 +19,14 @@ __all__ = [
     "BayesianSharing",
     "Combined",
     "Constraint",
+    "Covariates",
     "Dirichlet",
+    "EigenvalueRatio",
     "EqualWeights",
     "FixedZ",
+    "GraphicalLasso",
+    "KernelConstraint",
+    "OrderedMeans",
     "Pruning",
     "Separate",
     "Shared",
@@ -34,6 +44,10 @@ add_built_in(
         "dirichlet": Dirichlet,
         "equal-weights": EqualWeights,
         "pruning": Pruning,
+        "eigenvalue-ratio": EigenvalueRatio,
+        "graphical-lasso": GraphicalLasso,
+        "ordered-means": OrderedMeans,
+        "covariates": Covariates,
         "combined": Combined,
     }
 )

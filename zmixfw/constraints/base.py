@@ -1,5 +1,6 @@
 """The contract for a constraint scheme."""
 
+from collections.abc import Sequence
 from itertools import combinations, product
 from typing import Any, ClassVar, Self
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from zmixfw.arrays import Array, normalise
 from zmixfw.constraints.weights import Tangent, best_weights, degrees_of_freedom, no_worse, numerical_tangent
+from zmixfw.kernels import Kernel
 from zmixfw.part import Part
 from zmixfw.registry import get_registry, resolve
 
@@ -44,6 +46,10 @@ class Constraint(Part):
 
     def blocks(self) -> "list[Constraint]":
         """The schemes that this one joins, or itself."""
+        return [self]
+
+    def members(self) -> "list[Constraint]":
+        """The same, even where a mask has taken the place of their r."""
         return [self]
 
     def defines(self, *hooks: str) -> bool:
@@ -108,6 +114,10 @@ class Constraint(Part):
     def resumed(self, z: Array) -> "Constraint":
         """The scheme under which to continue from a model that was trained with the mask `z`."""
         return self
+
+    def gating(self, names: Sequence[Any]) -> tuple[Kernel, list[int]] | None:
+        """If the weights depend on the row: a family that has a `gate`, and its columns among `names`."""
+        return None
 
     def implied_n_kernels(self) -> int | None:
         """The number of kernels, if the options fix it."""

@@ -1,6 +1,7 @@
 """Several schemes at once."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from zmixfw.arrays import Array
 from zmixfw.constraints.base import Constraint, even_weights, starting_r
 from zmixfw.constraints.fixed import FixedZ
+from zmixfw.constraints.on_kernels import KernelConstraint
 from zmixfw.constraints.weights import Tangent, best_weights, no_worse
+from zmixfw.kernels import Kernel
 from zmixfw.registry import resolve
 
 INNER_STEPS = 20
@@ -51,6 +54,9 @@ class Combined(Constraint):
 
     def blocks(self) -> list[Constraint]:
         return self._schemes if self.z is None and len(self.parts) else [self]
+
+    def members(self) -> list[Constraint]:
+        return [member for scheme in self._schemes for member in scheme.members()]
 
     def defines(self, *hooks: str) -> bool:
         on_weights = [hook for hook in hooks if hook in ("admit", "log_prior", "tangent", "update")]
@@ -121,6 +127,11 @@ class Combined(Constraint):
 
     def implied_n_kernels(self) -> int | None:
         return next(filter(None, (scheme.implied_n_kernels() for scheme in self._masks)), None)
+
+    def gating(self, names: Sequence[Any]) -> tuple[Kernel, list[int]] | None:
+        if len(gated := [scheme for scheme in self.members() if scheme.gating(names)]) > 1:
+            raise _refusal(gated, "the weights can have only one gate")
+        return gated[0].gating(names) if gated else None
 
     def bind(self, classes: Array) -> Self:
         bound = super().replace(parts=[scheme.bind(classes) for scheme in self._schemes])
@@ -207,9 +218,12 @@ class Combined(Constraint):
 
 
 def remasked(scheme: Constraint, z: Array) -> Constraint:
-    """The scheme with the fixed mask `z` in place of its r. What it says of the weights still holds."""
-    blocks = scheme._schemes if isinstance(scheme, Combined) else [scheme]
-    kept = [scheme for scheme in blocks if scheme.defines("log_prior", "update")]
+    """The scheme with the fixed mask `z` in place of its r. All else that it says still holds."""
+    kept = [
+        member
+        for member in scheme.members()
+        if member.defines("log_prior", "update", "gating") or isinstance(member, KernelConstraint)
+    ]
     return Combined(parts=kept, z=z.astype(int)) if kept else FixedZ(z=z.astype(int))
 
 

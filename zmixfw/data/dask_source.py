@@ -16,6 +16,7 @@ from zmixfw.compute.rows import Batch, Rows, join
 from zmixfw.compute.threads import hold_blas
 from zmixfw.data.allocator import reuse_memory
 from zmixfw.data.frames import as_frame
+from zmixfw.data.soft_labels import SoftLabels
 from zmixfw.data.source import Encode, LocalSource, Partition, RereadRows, as_column, checked_partition, fold
 
 T = TypeVar("T")
@@ -37,14 +38,15 @@ class DaskSource:
             raise ValueError(
                 f"X must have two dimensions and a known number of columns; got shape {X.shape}."
             )
+        classes, y = (y.classes, y.values) if isinstance(y, SoftLabels) else (None, y)
         _check_order(X, y, weights)
         template = np.empty((0, X.shape[1]), X.dtype) if isinstance(X, da.Array) else as_frame(X._meta)
         pieces, lengths = _pieces(X), _lengths(X)
         columns = [
             [None] * len(pieces) if values is None else _aligned(name, values, X, pieces)
-            for name, values in (("y", y), ("sample_weight", weights))
+            for name, values in (("y" if classes is None else "soft_labels", y), ("sample_weight", weights))
         ]
-        parts = [delayed(_partition)(*part) for part in zip(pieces, *columns, strict=True)]
+        parts = [delayed(_partition)(*part, classes) for part in zip(pieces, *columns, strict=True)]
         return cls(template, parts, lengths, _is_persisted(X))
 
     def reduce(self, function: Callable[[Partition], T], merge: Callable[[T, T], T]) -> T:
@@ -130,8 +132,9 @@ def _call(wrapped: _Opaque, *values: Any) -> Any:
         return wrapped.function(*values)
 
 
-def _partition(X: Any, y: Any, weights: Any) -> Partition | None:
+def _partition(X: Any, y: Any, weights: Any, soft_classes: Array | None) -> Partition | None:
     is_empty = not any(len(values) for values in (X, y, weights) if values is not None)
+    y = y if soft_classes is None else SoftLabels(y, soft_classes)
     return None if is_empty else checked_partition(X, y, weights)
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from zmixfw.data.soft_labels import SoftLabels
 from zmixfw.data.source import LocalSource, Source, checked_partition
 
 
@@ -12,7 +13,8 @@ def open_source(X: Any, y: Any = None, weights: Any = None) -> Source:
         from zmixfw.data.dask_source import DaskSource
 
         return DaskSource.open(X, y, weights)
-    if hasattr(y, "__dask_graph__") or hasattr(weights, "__dask_graph__"):
+    labels = y.values if isinstance(y, SoftLabels) else y
+    if hasattr(labels, "__dask_graph__") or hasattr(weights, "__dask_graph__"):
         raise ValueError(
             "X is not a Dask collection, so y and sample_weight cannot be. Call their compute()."
         )

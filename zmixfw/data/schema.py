@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, is_labelled
 from zmixfw.compute.rows import Batch, Rows, cut
 from zmixfw.data.columns import (
     MAX_LEVELS,
@@ -22,6 +22,7 @@ from zmixfw.data.columns import (
     undeclared,
 )
 from zmixfw.data.frames import is_frame
+from zmixfw.data.soft_labels import SoftLabels
 from zmixfw.data.source import Partition, Source
 from zmixfw.survey import Survey
 from zmixfw.survey.sketch import Sketch, check_finite, sketch
@@ -59,6 +60,7 @@ class Schema:
         weighed: The training weights, which settle whether they are rows or shares.
         table: How the command line read the training file, if it did, as plain data.
         level_counts: For a stream, the rows of every level so far, rare ones included. It is never saved.
+        are_labels_hard: Whether each training label, even if given as a soft one, named one class or none.
     """
 
     columns: Columns
@@ -67,6 +69,7 @@ class Schema:
     weighed: Weighing = attrs.field(factory=Weighing)
     table: dict[str, Any] | None = None
     level_counts: Levels = attrs.field(factory=dict)
+    are_labels_hard: bool = False
 
     @classmethod
     def discover(
@@ -100,12 +103,12 @@ class Schema:
             classes = classes.astype(object) if classes.dtype.kind == "T" else classes
         classes = found.classes if classes is None else _distinct(classes[~is_marker(classes, unlabeled)])
         if not len(classes):
-            raise ValueError(f"Every row is marked as unlabelled ({unlabeled!r}). Use Mixture to cluster.")
+            raise ValueError("Every row is marked as unlabelled. Use Mixture to cluster.")
         if classes.dtype == object and not isinstance(classes[0], str):
             classes = np.array(classes.tolist())
         if not all(hasattr(label, "closed") for label in classes[:1]):  # intervals, as from pandas.cut
             check_classification_targets(np.repeat(classes, 2))
-        return cls(columns, classes, unlabeled, found.weighed, level_counts=counts if count else {})
+        return cls(columns, classes, unlabeled, found.weighed, None, counts if count else {}, found.are_hard)
 
     def labels(self, y: Array, counted: Any = True) -> Array:
         """Class numbers, with -1 for unlabelled rows and for rows that are not `counted`."""
@@ -127,13 +130,19 @@ class Schema:
         weights = check_weights(given)
         return None if weights is None else weights * self.weighed.factor
 
-    def batches(self, part: Partition) -> Iterator[Batch]:
-        weights = self.weights(part.weights)
+    def targets(self, part: Partition, weights: Array | None) -> tuple[Array, Array | None]:
+        """Class numbers (n,), and the soft labels (n, K) if those say more."""
         if part.y is None:
-            labels = np.zeros(len(part.X), np.int16)
-        else:
-            labels = self.labels(part.y, True if weights is None else weights > 0)
-        return cut(self.columns.encode(part.X), labels, weights)
+            return np.zeros(len(part.X), np.int16), None
+        if not isinstance(part.y, SoftLabels):
+            return self.labels(part.y, True if weights is None else weights > 0), None
+        if not np.array_equal(part.y.classes, self.classes):
+            raise ValueError(f"soft_labels must have a column for each of {self.classes.tolist()}.")
+        return part.y.likeliest(self.columns.encode(part.X)), None if self.are_labels_hard else part.y.values
+
+    def batches(self, part: Partition) -> Iterator[Batch]:
+        labels, soft = self.targets(part, weights := self.weights(part.weights))
+        return cut(self.columns.encode(part.X), labels, weights, soft)
 
     def survey(self, rows: Rows, found: Sketch | None = None) -> Survey:
         """The survey of encoded rows, from their sketch if there is one already."""
@@ -161,24 +170,32 @@ class _Discovered(NamedTuple):
     levels: Levels
     classes: Array
     weighed: Weighing
+    are_hard: bool
 
     @classmethod
     def of(cls, part: Partition, unlabeled: Any, missing: Mapping[int, Sequence[Any]]) -> "_Discovered":
         weights, y = check_weights(part.weights), part.y
         if y is None:
             classes = np.zeros(1, dtype=int)
+        elif isinstance(y, SoftLabels):
+            classes = y.classes if is_labelled(y.values).any() else y.classes[:0]
         else:
             classes = _distinct(y[~is_marker(y, unlabeled) & (True if weights is None else weights > 0)])
         if weights is None or not is_frame(part.X):
             levels = count_levels(part.X, None, missing)
         else:
             levels = count_levels(part.X[np.flatnonzero(weights)], weights[weights > 0], missing)
-        return cls(levels, classes, Weighing.of(weights, len(part.X)))
+        return cls(
+            levels, classes, Weighing.of(weights, len(part.X)), not isinstance(y, SoftLabels) or y.are_hard
+        )
 
     def merge(self, other: "_Discovered") -> "_Discovered":
         classes = _distinct(np.concatenate([self.classes, other.classes]))
         return _Discovered(
-            merge_levels(self.levels, other.levels), classes, self.weighed.merge(other.weighed)
+            merge_levels(self.levels, other.levels),
+            classes,
+            self.weighed.merge(other.weighed),
+            self.are_hard and other.are_hard,
         )
 
 

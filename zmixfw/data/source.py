@@ -12,6 +12,7 @@ from zmixfw.arrays import Array, Index, slices
 from zmixfw.compute.rows import MAX_BATCH_CELLS, Batch, MemoryRows, Rows, join
 from zmixfw.compute.threads import ordered_reduce
 from zmixfw.data.frames import as_frame, is_frame
+from zmixfw.data.soft_labels import SoftLabels
 
 T = TypeVar("T")
 
@@ -57,15 +58,20 @@ def checked_partition(X: Any, y: Any, weights: Any) -> Partition:
         X = X if X.dtype.kind in "biuf" else check_array(X, dtype=float, ensure_all_finite=False)
     elif not all((X := frame).shape):
         raise ValueError(f"X needs at least one row and one column; got shape {X.shape}.")
-    if y is not None:
+    if isinstance(y, SoftLabels):
+        y = y.checked()
+    elif y is not None:
         y = column_or_1d(_as_labels(y), warn=True)
     if weights is not None:
         weights = np.full(len(X), weights) if np.isscalar(weights) else as_column("sample_weight", weights)
-    for name, values in (("y", y), ("sample_weight", weights)):
+    for name, values in (
+        ("soft_labels" if isinstance(y, SoftLabels) else "y", y),
+        ("sample_weight", weights),
+    ):
         if values is not None and values.shape != (len(X),):
             raise ValueError(
-                f"Found inconsistent numbers of samples: X has {len(X)} rows, so {name} must have shape "
-                f"({len(X)},); got {values.shape}."
+                f"Found inconsistent numbers of samples: X has {len(X)} rows, so {name} must have one "
+                f"entry for each; got shape {values.shape}."
             )
     return Partition(X, y, weights)
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.compute.threads import hold_blas
-from zmixfw.constraints import Shared
+from zmixfw.constraints import Combined
 from zmixfw.diagnostics.problems import fitted_of, problems_of
 from zmixfw.domains import Chart
 from zmixfw.engine import Problem, State
 from zmixfw.engine.compromise import find_compromises
 from zmixfw.inspection.summary import classes_in_words
 from zmixfw.kernels.ascent import STEP
+from zmixfw.kernels.gate import SLOPES
 
 MAX_COORDINATES = 8
 
@@ -23,7 +24,7 @@ class Residuals(NamedTuple):
     """How far a point is from stationary. Both are 0 at a stationary point.
 
     Attributes:
-        kernels: The objective's steepest slope for each row, in any kernel's free coordinates.
+        kernels: The objective's steepest slope for each row, in any coordinate that no scheme constrains.
         weights: The largest change that an update would make to a weight.
     """
 
@@ -87,7 +88,8 @@ def diagnose(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -
             if np.isin(point.r, (0, 1)).all() and not problem.constraint.defines("log_prior", "update"):
                 shared.append(constrained[-1])  # masked weights are 0, so the two E-steps are the same
             else:
-                free = problem.replace(constraint=Shared())
+                on_kernels = [scheme for each in problem.restrictions for scheme in each.schemes]
+                free = problem.replace(constraint=Combined(parts=on_kernels))
                 shared.append(_residuals(free, free.expect(attrs.evolve(point, r=np.ones_like(point.r)))))
             verdicts.append(find_compromises(problem, state))
     columns = (
@@ -100,7 +102,9 @@ def diagnose(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -
 
 def _residuals(problem: Problem, state: State) -> Residuals:
     point, updated = state.point, problem.maximise(state)
-    chart = Chart(problem.free_domains, point.params)
+    # Where a scheme holds a parameter, or the weights' normaliser does, a slope of Q is no residual.
+    domains = {name: domain for name, domain in problem.kernel_step.unrestricted.items() if name != SLOPES}
+    chart = Chart(domains, point.params)
     if (width := len(chart.tied)) <= MAX_COORDINATES:
         directions = [np.tile(unit, (len(point.r), 1)) for unit in np.eye(width)]
     else:
@@ -132,8 +136,7 @@ def sharing_summary(estimator: Any) -> str:
         kernel   rows  classes
              0 100.0%  'a' 75%, 'b' 25%
     """
-    model = fitted_of(estimator).model
-    sizes = model.weights @ model.class_prior
+    sizes = fitted_of(estimator).kernel_shares
     if not hasattr(estimator, "classes_"):
         return "\n".join(["kernel   rows", *(f"{j:6} {size:6.1%}" for j, size in enumerate(sizes))])
     lines = (f"{j:6} {sizes[j]:6.1%}  {classes}" for j, classes in enumerate(_sharing(estimator)))

@@ -198,4 +198,4 @@ def _on_resampled(seed: int, function: Callable[[Batch], T], batch: Batch) -> T:
     counts = np.random.default_rng([seed, batch.key]).poisson(
         1 if batch.weights is None else batch.weights, len(batch.X)
     )
-    return function(Batch(batch.X, batch.labels, counts.astype(float)))
+    return function(Batch(batch.X, batch.labels, counts.astype(float), batch.soft))

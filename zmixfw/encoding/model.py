@@ -130,6 +130,7 @@ class EncodedModel(MixtureModel):
 
     def draw(self, kernels: Array, rng: np.random.Generator) -> Array:
         """A cell that would cross an end is put inside it, and the rest of its row is drawn again."""
+        self.check_can_draw()
         encoding, model = self.encoding, self.without_wild_cells
         Z = np.array(self.kernel.sample(self.params, kernels, rng))
         settled = np.full(Z.shape, np.nan)

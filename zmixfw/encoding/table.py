@@ -206,6 +206,7 @@ class Encoding:
             columns=np.arange(Z.shape[1]),
             counts=survey.counts,
             pooled=survey.pooled,
+            soft=survey.soft,
             steps=steps,
             intervals=intervals,
             encoding=self,
@@ -213,7 +214,7 @@ class Encoding:
 
 
 def _encoded(encoding: Encoding, batch: Batch) -> Batch:
-    return Batch(encoding.encode(batch.X), batch.labels, batch.weights)
+    return Batch(encoding.encode(batch.X), batch.labels, batch.weights, batch.soft)
 
 
 def _rounding(finding: Finding, cells: Array, weights: Array) -> tuple[float, Array | None]:

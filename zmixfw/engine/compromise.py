@@ -8,6 +8,7 @@ from zmixfw.arrays import Array, Arrays, take
 from zmixfw.constraints.base import Constraint
 from zmixfw.engine.problem import Problem
 from zmixfw.engine.state import Point, State
+from zmixfw.kernels.gate import SLOPES
 
 TOLERANCE = 0.05  # nats a row; two equal classes whose means differ by 0.65 deviations gain this much
 LEVEL = 0.01
@@ -41,6 +42,7 @@ class Verdicts:
 def find_compromises(problem: Problem, state: State) -> Verdicts:
     point, n_kernels = state.point, len(state.counts)
     frozen = problem.frozen | {name for name, domain in problem.kernel.domains().items() if domain.is_shared}
+    frozen |= {SLOPES}
     size = problem.kernel.n_parameters(take(point.params, slice(1)), frozen)
     tested = state.labelled_counts >= MIN_ROWS + np.sqrt(2 * size)
     tested &= tested.sum(axis=1, keepdims=True) > 1

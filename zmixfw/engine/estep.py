@@ -1,19 +1,26 @@
 """The E-step: the only part of training that touches all the rows."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, add, log, slices
 from zmixfw.compute.rows import Batch
-from zmixfw.kernels.evaluator import Assign, Block, Evaluator
+from zmixfw.engine.logit import CURVATURE, GRADIENT, logit_statistics
+from zmixfw.kernels.evaluator import Assign, Block, Evaluator, block_sums
+from zmixfw.mixing import Mixing
 
 # Below this much work for each class, one call for all classes beats skipping their masked kernels.
 MIN_CLASS_WORK = 50_000
+ROWWISE_VALUES = 2**20
 
 
 class Sums(NamedTuple):
+    """`counts` are (M, K + 1), the last for unlabelled rows, or (M, 2K) if those are shared out already."""
+
     objective: float
     counts: Array
     statistics: Arrays
@@ -21,6 +28,10 @@ class Sums(NamedTuple):
     def merge(self, other: "Sums") -> "Sums":
         statistics = add(self.statistics, other.statistics)
         return Sums(self.objective + other.objective, self.counts + other.counts, statistics)
+
+    def finished(self, evaluator: Evaluator) -> "Sums":
+        of_gate = {name: self.statistics[name] for name in (GRADIENT, CURVATURE) if name in self.statistics}
+        return self._replace(statistics={**evaluator.finish(self.statistics), **of_gate})
 
 
 class BatchStep:
@@ -64,3 +75,28 @@ class BatchStep:
             used = self.usable[:, batch.labels[start]].nonzero()[0]
             kernels = slice(used[0], used[-1] + 1) if used[-1] - used[0] < len(used) else used
             yield from ((kernels, rows) for rows in slices(start, stop, self.evaluator.block_rows))
+
+
+@attrs.frozen(eq=False)
+class RowwiseStep:
+    """The same, where covariates or soft labels give each row weights of its own."""
+
+    evaluator: Evaluator
+    mixing: Mixing
+    assign: Assign
+
+    def __call__(self, batch: Batch) -> Sums:
+        (n_kernels, n_classes), gate = self.mixing.weights.shape, self.mixing.gate
+        width = n_kernels * (2 + len(gate.columns) if gate else 2) + 2 * n_classes
+        blocks = slices(0, len(batch.X), min(self.evaluator.block_rows, max(ROWWISE_VALUES // width, 64)))
+        with np.errstate(all="ignore"):
+            return reduce(Sums.merge, (self._sums(batch.take(rows)) for rows in blocks))
+
+    def _sums(self, batch: Batch) -> Sums:
+        row_weights = self.mixing.of_rows(batch.X, batch.targets)
+        block = Block(batch.X, slice(None), log(row_weights.mix), self.assign)
+        resp, terms, summarise = self.evaluator.posterior(block)
+        objective, _, statistics = block_sums(resp, terms, summarise, batch.weights, [0])  # it weighs `resp`
+        if gate := self.mixing.gate:
+            statistics = {**statistics, **logit_statistics(gate.terms(batch.X), row_weights, resp)}
+        return Sums(objective, row_weights.counts(resp), statistics)

@@ -59,7 +59,7 @@ def run(problem: Problem, step: Step, start: Point) -> Run:
         converged = (
             has_converged(history, problem.tol, total, state.slowness) or is_crawling(history)
             if problem.is_monotone
-            else has_levelled(history, problem.tol, total)
+            else has_levelled(history, problem.tol, total, problem.is_tol_given)
         )
         if converged or len(history) > problem.max_iter:
             return Run(state, np.array(history), converged, problem)
@@ -96,13 +96,15 @@ def _crawl_rule(problem: Problem, state: State) -> Callable[[Sequence[float]], b
     return is_crawling
 
 
-def has_levelled(history: Sequence[float], tol: float, total_weight: float) -> bool:
-    """For an objective that may fall: whether the mean of the last steps is that of the ones before.
+def has_levelled(history: Sequence[float], tol: float, total_weight: float, allows_noise: bool) -> bool:
+    """For an objective that may fall: whether the last steps stayed within `tol` for each row.
 
-    They may differ by `tol` for each row, or by as much as the noise of those steps explains.
+    If it `allows_noise`, it is enough that their mean is that of the steps before, as far as noise can tell.
     """
     if tol == 0 or len(history) <= 2 * WINDOW:
         return False
+    if not allows_noise:
+        return bool(np.ptp(history[-2 * WINDOW :]) < tol * total_weight)
     before, after = np.reshape(history[-2 * WINDOW :], (2, -1))
     noise = np.diff(history[-WINDOW:]).std() / np.sqrt(WINDOW)
     return bool(abs(after.mean() - before.mean()) < max(tol * total_weight, noise))

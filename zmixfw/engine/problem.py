@@ -1,26 +1,29 @@
 """One training problem, with its E-step and M-step."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Any, Self
 
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array, Arrays, Index, choose, log, normalise, slices, take
-from zmixfw.compute.rows import Rows
+from zmixfw.arrays import Array, Arrays, Index, log, normalise, slices
+from zmixfw.compute.rows import Batch, Rows
 from zmixfw.constraints.base import Constraint, even_weights, name_of, starting_r
-from zmixfw.domains import Chart, Domains, Fixed
-from zmixfw.engine.estep import BatchStep, Sums
+from zmixfw.constraints.restrictions import Restriction, restrictions_of
+from zmixfw.domains import Domains, Fixed
+from zmixfw.engine.estep import BatchStep, RowwiseStep, Sums
+from zmixfw.engine.logit import LogitStep, carried
+from zmixfw.engine.mstep import KernelStep, gain
 from zmixfw.engine.state import Journal, Point, State
-from zmixfw.kernels.base import Kernel, check_names
+from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Assign, Block, Evaluator, Summarise
-from zmixfw.kernels.shortcuts import evaluator_for, solver_for
+from zmixfw.kernels.gate import SLOPES, Gate
+from zmixfw.kernels.shortcuts import evaluator_for
+from zmixfw.mixing import Mixing
 from zmixfw.model import MixtureModel
 from zmixfw.softmax import softmax
 from zmixfw.survey import Survey
-
-MAX_BACKTRACKS = 12
 
 
 @attrs.frozen(eq=False)
@@ -47,11 +50,9 @@ class Objective:
     def expect(self, problem: "Problem", point: Point) -> State:
         """The E-step: one pass over the rows."""
         evaluator = evaluator_for(problem.solver, point.params)
-        mix = problem.mix(Point(point.params, self.weights(problem, point), point.r))
-        sums = problem.rows.reduce(BatchStep(evaluator, mix, self.assign), Sums.merge)
-        return self.state(
-            problem, point, evaluator, sums._replace(statistics=evaluator.finish(sums.statistics))
-        )
+        weighed = Point(point.params, self.weights(problem, point), point.r)
+        sums = problem.rows.reduce(problem.batch_step(weighed, evaluator, self.assign), Sums.merge)
+        return self.state(problem, point, evaluator, sums.finished(evaluator))
 
     def restore(self, problem: "Problem", point: Point, memory: Mapping[str, Any]) -> State:
         """The state that a run starts from. After a checkpoint, `memory` is that of its last step."""
@@ -62,8 +63,12 @@ class Objective:
         """Add the priors to a pass's sums, and share its unlabelled rows among the classes."""
         value, by_label, statistics = sums
         value += evaluator.log_prior().sum() + problem.constraint.log_prior(point.weights, point.r)
-        counts = labelled = by_label[:, :-1]
-        if problem.survey.totals[-1]:
+        value -= problem.penalty(point.params)
+        n_classes = point.r.shape[1]
+        counts = labelled = by_label[:, :n_classes]
+        if problem.has_row_weights:
+            counts = labelled + by_label[:, n_classes:]
+        elif problem.survey.totals[-1]:
             joint = self.weights(problem, point) * problem.class_prior
             counts = labelled + by_label[:, -1:] * normalise(joint, 1, np.zeros_like(joint))
         return State(point, float(value), statistics, counts, labelled)
@@ -111,8 +116,27 @@ class Problem:
         return attrs.evolve(self, **changes)
 
     @cached_property
+    def restrictions(self) -> list[Restriction]:
+        """The kernels' parameters that the scheme constrains or penalises."""
+        return restrictions_of(self.constraint, self.kernel)
+
+    @cached_property
+    def kernel_step(self) -> KernelStep:
+        parts = self.kernel, self.free_domains, self.frozen, self.restrictions
+        return KernelStep(*parts, self.survey, self.n_kernels)
+
+    @property
     def solver(self) -> Kernel:
-        return solver_for(self.kernel, self.frozen - {"weights"})
+        return self.kernel_step.solver
+
+    @cached_property
+    def gate(self) -> Gate | None:
+        return self.kernel.gate()
+
+    @property
+    def has_row_weights(self) -> bool:
+        """Whether covariates or soft labels give rows of one label different weights."""
+        return self.gate is not None or self.survey.soft is not None
 
     @cached_property
     def free_domains(self) -> Domains:
@@ -124,11 +148,24 @@ class Problem:
         }
 
     def point(self, params: Arrays, weights: Array) -> Point:
-        """A point with the scheme's starting r, and weights that the scheme allows."""
+        """A point with the scheme's starting r, and with weights and parameters that the scheme allows."""
         r = starting_r(self.constraint, len(weights), self.classes)
         if weights[r == 0].any():
             weights = normalise(weights * (r > 0), 0, even_weights(r))
-        return Point(params, weights if "weights" in self.frozen else self.constraint.admit(weights, r), r)
+        weights = weights if "weights" in self.frozen else self.constraint.admit(weights, r)
+        return self.admitted(Point(params, weights, r))
+
+    def admitted(self, point: Point) -> Point:
+        """The point with its kernels moved as little as the scheme requires."""
+        if not self.restrictions:
+            return point
+        sampled = self.replace(rows=self.survey.sample().rows, objective=Objective())
+        params = self.kernel_step.projected(sampled.expect(point), partial(sampled._over_rows, point))
+        return attrs.evolve(point, params=params)
+
+    def penalty(self, params: Arrays) -> float:
+        """What the scheme takes from the objective for these kernels."""
+        return sum(each.penalty(each.values(params)) for each in self.restrictions)
 
     def kinds(self, n_kernels: int) -> Array:
         """(M,): equal numbers for kernels that the scheme's mask and the family treat alike."""
@@ -149,29 +186,46 @@ class Problem:
         """The E-step: one pass over the rows."""
         return self.objective.expect(self, point)
 
+    def batch_step(self, point: Point, evaluator: Evaluator, assign: Assign) -> Callable[[Batch], Sums]:
+        if self.has_row_weights:
+            return RowwiseStep(evaluator, self._mixing(point), assign)
+        return BatchStep(evaluator, self.mix(point), assign)
+
+    def _mixing(self, point: Point) -> Mixing:
+        return Mixing(point.weights, point.r, self.class_prior, self.gate, point.params)
+
+    def _posterior(self, point: Point, batch: Batch, assign: Assign) -> tuple[Array, Array]:
+        evaluator, X = evaluator_for(self.kernel, point.params), batch.X
+        mix = self._mixing(point).of_rows(X, batch.targets).mix if self.has_row_weights else None
+        log_mix = log(self.mix(point))[:, batch.labels] if mix is None else log(mix)
+        posterior, terms = np.empty(log_mix.shape), np.empty(len(X))
+        with np.errstate(all="ignore"):
+            for rows in slices(0, len(X), evaluator.block_rows):
+                block = Block(np.asfortranarray(X[rows]), slice(None), log_mix[:, rows], assign)
+                posterior[:, rows], terms[rows], _ = evaluator.posterior(block)
+        # A row that no kernel can produce says nothing about its kernel.
+        is_lost = ~np.isfinite(terms)
+        posterior[:, is_lost] = np.exp(log_mix[:, is_lost])
+        return posterior, terms
+
     def posterior(self, point: Point) -> tuple[Array, Array]:
         """For the survey's rows and their labels: the kernels' posteriors (M, s), and log-densities (s,)."""
-        evaluator, survey = evaluator_for(self.kernel, point.params), self.survey
-        log_mix = log(np.column_stack([point.weights, point.weights @ self.class_prior]))
-        posterior, log_densities = np.empty((len(log_mix), len(survey.X))), np.empty(len(survey.X))
-        with np.errstate(all="ignore"):
-            for rows in slices(0, len(survey.X), evaluator.block_rows):
-                X = np.asfortranarray(survey.X[rows])
-                block = Block(X, slice(None), log_mix[:, survey.labels[rows]], softmax)
-                posterior[:, rows], log_densities[rows], _ = evaluator.posterior(block)
-        # A row that no kernel can produce says nothing about its kernel.
-        is_lost = ~np.isfinite(log_densities)
-        posterior[:, is_lost] = np.exp(log_mix[:, survey.labels[is_lost]])
-        return posterior, log_densities
+        survey, without_r = self.survey, attrs.evolve(point, r=np.ones(point.r.shape))
+        return self._posterior(without_r, Batch(survey.X, survey.labels, None, survey.soft), softmax)
+
+    def terms(self, point: Point, batch: Batch) -> Array:
+        """(n,): what each row of a batch adds to the objective, for each unit of its weight."""
+        return self._posterior(point, batch, self.objective.assign)[1]
 
     def maximise(self, state: State, step_size: float = 1.0) -> Point:
         """The M-step. With a `step_size` below 1, the kernels go only that part of the way."""
-        old, params = state.point, self._updated(state)
-        if step_size < 1 or not self.solver.tags.update_is_safe:
-            params = self._search(old, params, step_size)
-        weights = (
-            old.weights if "weights" in self.frozen else self.constraint.update(old.weights, state.counts)
-        )
+        old = state.point
+        params, weights = self.kernel_step(state, partial(self._over_rows, old), step_size), old.weights
+        if self.gate:
+            weights, slopes = LogitStep(self.gate, self.constraint, self.frozen, self.survey.X)(state)
+            params = {**params, SLOPES: slopes}
+        elif "weights" not in self.frozen:
+            weights = self.constraint.update(weights, state.counts)
         return self.checked(
             old, Point(params, weights, self.constraint.update_r(old.r, state.labelled_counts))
         )
@@ -195,72 +249,28 @@ class Problem:
                 )
         return new
 
-    def _updated(self, state: State) -> Arrays:
-        """The family's update. A kernel that comes out NaN, as an empty one may, keeps its own parameters."""
-        old, kernels = state.point.params, np.arange(len(state.counts))
-        new, is_finite = self._update(old, state.statistics)
-        if is_finite.all():
-            return new
-        if not (is_live := state.counts.sum(axis=1) > 1e-12 * state.counts.sum()).all():
-            # An empty kernel's NaN reaches all the others through a tied parameter.
-            kernels = kernels[is_live]
-            new, is_finite = self._update(take(old, kernels), take(state.statistics, kernels))
-        if not is_finite.any():
-            raise ValueError(f"{type(self.kernel).__name__}.update gives NaN or infinity for every kernel.")
-        merged = {name: np.array(values) for name, values in old.items()}
-        for name, domain in self.free_domains.items():
-            sound = new[name][is_finite]
-            merged[name][slice(None) if domain.tied else kernels[is_finite]] = (
-                sound[0] if domain.tied else sound
-            )
-        return merged
-
-    def _update(self, params: Arrays, statistics: Arrays) -> tuple[Arrays, Array]:
-        with np.errstate(all="ignore"):
-            updated = self.solver.update(params, statistics)
-        if updated.keys() != params.keys():
-            check_names(self.kernel, updated, "update returned")
-        new = {name: updated[name] if name in self.free_domains else params[name] for name in updated}
-        return new, np.logical_and.reduce(
-            [np.isfinite(values).reshape(len(values), -1).all(axis=1) for values in new.values()]
-        )
-
     def gain(self, point: Point, params: Arrays, base: Arrays | None = None) -> Array:
         """How far each kernel's term of Q, without priors, rises from `base` to `params`. Costs one pass.
 
         The responsibilities are those at `point`, which is the default `base` too.
         """
-        evaluator = _Gain(*(evaluator_for(self.kernel, at) for at in (point.params, params, base) if at))
-        step = BatchStep(evaluator, self.mix(point), self.objective.assign)
-        return self.rows.reduce(step, Sums.merge).statistics["gain"]
+        return gain(self.kernel, partial(self._over_rows, point), params, base or point.params)
 
-    def _search(self, point: Point, target: Arrays, step_size: float) -> Arrays:
-        """Move each kernel towards `target`, shortening its step until Q plus the prior does not fall."""
-        chart = Chart(self.free_domains, point.params)
-        direction = chart.to_free(target) - chart.origin
-        log_prior = self.kernel.log_prior(point.params)
-        best, pending = point.params, np.ones(len(direction), dtype=bool)
-        for _ in range(MAX_BACKTRACKS):
-            params = chart.reach(chart.origin + step_size * direction * pending[:, None])
-            if params is not None:
-                with np.errstate(all="ignore"):  # a step that overflows is only too long
-                    gains = self.gain(point, params) + self.kernel.log_prior(params) - log_prior
-                if chart.tied.any():
-                    gains = np.full_like(gains, gains.sum())
-                best = choose(pending & (gains >= 0), params, best)
-                # A loss as small as rounding means that this kernel has arrived.
-                pending &= ~(gains >= -1e-14 * self.survey.totals.sum())
-                if not pending.any():
-                    break
-            step_size /= 3
-        return best
+    def _over_rows(self, point: Point, function: Callable[[Array, Index, Array], Arrays]) -> Arrays:
+        visitor = _Visitor(evaluator_for(self.kernel, point.params), function)
+        return self.rows.reduce(self.batch_step(point, visitor, self.objective.assign), Sums.merge).statistics
+
+    def carry(self, statistics: Arrays, old: Point, new: Point) -> Arrays:
+        """Restate statistics that were taken at one point for use at another."""
+        of_gate = carried(statistics, old, new) if self.gate else {}
+        return {**self.solver.carry(statistics, old.params, new.params), **of_gate}
 
 
-class _Gain(Evaluator):
-    def __init__(self, old: Evaluator, new: Evaluator, base: Evaluator | None = None) -> None:
-        self.old, self.new, self.base, self.block_rows = old, new, base, old.block_rows
+class _Visitor(Evaluator):
+    """Sums any function of the rows under a family's responsibilities."""
+
+    def __init__(self, evaluator: Evaluator, function: Callable[[Array, Index, Array], Arrays]) -> None:
+        self.evaluator, self.function, self.block_rows = evaluator, function, evaluator.block_rows
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
-        densities = self.old(X, kernels)[0]
-        change = self.new(X, kernels)[0] - (self.base(X, kernels)[0] if self.base else densities)
-        return densities, lambda resp: {"gain": np.where(resp > 0, resp * change, 0).sum(axis=1)}
+        return self.evaluator(X, kernels)[0], partial(self.function, X, kernels)

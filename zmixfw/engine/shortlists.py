@@ -71,9 +71,7 @@ class Shortlisted(Objective):
     def along(self, problem: Problem, point: Point, routes: Routes) -> State:
         evaluator, log_mix = evaluator_for(problem.solver, point.params), log(problem.mix(point))
         sums, credits, groups = problem.rows.joined().reduce(_Step(evaluator, log_mix, routes), _Step.merge)
-        state = self.state(
-            problem, point, evaluator, sums._replace(statistics=evaluator.finish(sums.statistics))
-        )
+        state = self.state(problem, point, evaluator, sums.finished(evaluator))
         memory = {
             **routes.remembered("used "),
             **Routes(routes.lists, groups).remembered("next "),

@@ -27,6 +27,4 @@ def absorb(problem: Problem, state: State, totals: Array) -> State:
     )
     sums = counts + batch.counts, labelled + batch.labelled_counts
     point = problem.maximise(State(state.point, batch.objective, statistics, *sums))
-    return State(
-        point, batch.objective, problem.solver.carry(statistics, state.point.params, point.params), *sums
-    )
+    return State(point, batch.objective, problem.carry(statistics, state.point, point), *sums)

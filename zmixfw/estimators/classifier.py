@@ -8,6 +8,7 @@ from zmixfw.arrays import Array
 from zmixfw.estimators.base import fitted_attribute
 from zmixfw.estimators.generative import Generative
 from zmixfw.estimators.labelled import Labelled
+from zmixfw.estimators.progress import Callback
 from zmixfw.selection.classes.choice import ClassifierSpace
 from zmixfw.selection.request import Request
 
@@ -55,6 +56,7 @@ class MixtureClassifier(Labelled, Generative):
         choice_: What was chosen, with its `temperature` and all the `trials`. Print it for words.
         findings_: By column name, the steps, point masses, limits and wild cells that are allowed for.
         n_kernels_: The M that was asked for or implied. Some trainers return more kernels.
+        n_live_kernels_: The model's kernels that hold any rows. A scheme such as `Pruning` empties some.
 
     Example:
         >>> from sklearn.datasets import load_iris
@@ -113,6 +115,41 @@ class MixtureClassifier(Labelled, Generative):
         )
         constraint = "adaptive" if self.constraint is None else self.constraint
         return self._checked_options(self.n_kernels, self.kernel, constraint, self.class_prior, space)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        soft_labels: Any = None,
+        callback: Callback = None,
+    ) -> Self:
+        """Train on X (n, d) and the labels y (n,). For the other arguments, see `Mixture.fit`.
+
+        `soft_labels` (n, K) may take the place of y. Entry k is how likely the row's label would be if its
+        class were k: 0 and 1 for a set of possible classes, and all ones for no label. The classes are a data
+        frame's column names, or those of y, or else 0 to K − 1.
+
+        Example:
+            >>> Q = [[1, 0], [1, 1], [0.9, 0.1], [0, 1], [1, 1], [0.2, 0.8]]
+            >>> X = [[0.1], [0.3], [0.2], [5.1], [5.3], [5.2]]
+            >>> MixtureClassifier(2).fit(X, soft_labels=Q).predict([[0], [5]])
+            array([0, 1])
+        """
+        return super().fit(X, self._targets(y, soft_labels), sample_weight, callback=callback)
+
+    def resume(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        soft_labels: Any = None,
+        callback: Callback = None,
+    ) -> Self:
+        """Finish a stopped or checkpointed fit on the same data. The result is that of an unbroken fit."""
+        return super().resume(X, self._targets(y, soft_labels), sample_weight, callback=callback)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch (n, d), by stepwise EM. A bad batch is refused and changes nothing.

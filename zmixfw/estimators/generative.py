@@ -20,7 +20,7 @@ from zmixfw.estimators.base import Estimator, fitted_attribute
 from zmixfw.estimators.progress import Callback, Watch, part_names
 from zmixfw.fitting import setup
 from zmixfw.fitting.fitted import Fitted
-from zmixfw.fitting.preparation import beside_text, check_preprocess
+from zmixfw.fitting.preparation import beside_covariates, beside_text, check_preprocess
 from zmixfw.inspection.outliers import warm_start
 from zmixfw.inspection.summary import Summary, summarise
 from zmixfw.kernels import AnyGaussian, Kernel
@@ -32,6 +32,7 @@ from zmixfw.survey import Survey
 from zmixfw.trainers import Trainer
 
 USUAL_TOL = 1e-6
+LIVE_ROWS = 0.01
 
 
 class Generative(Estimator):
@@ -60,6 +61,10 @@ class Generative(Estimator):
     converged_ = fitted_attribute("converged", "Whether training converged.")
     choice_ = fitted_attribute("choice", "It is set where the estimator chose its own size or family.")
     n_kernels_ = fitted_attribute("n_kernels", "The M that was asked for, implied or chosen.")
+    n_live_kernels_ = fitted_attribute(
+        lambda fitted: int(np.count_nonzero(fitted.kernel_shares * fitted.seen.totals.sum() > LIVE_ROWS)),
+        "The kernels that hold any rows.",
+    )
     n_parameters_ = fitted_attribute(
         "n_parameters", "The free parameters, without masked, frozen and empty ones."
     )
@@ -280,7 +285,8 @@ def _still_suits(last: Fitted, options: Request, survey: Survey) -> bool:
         return False
     if last.choice and not options.n_kernels:
         return True
-    family = beside_text(usual_family(options, survey), last.schema.columns).resolved(survey).kernel
+    family = beside_covariates(usual_family(options, survey), options.constraint, survey)
+    family = beside_text(family, last.schema.columns).resolved(survey).kernel
     return family.supports(len(survey.names)) == last.model.supports
 
 

@@ -121,7 +121,8 @@ class Watch:
                 stopped: Fitted = stop.args[0]
                 return stopped
         has_run_out = any(len(run) > options.max_iter for run in fitted.history)
-        if options.tol and has_run_out and not fitted.converged:
+        is_end_expected = options.trainer.is_monotone or options.is_tol_given
+        if options.tol and is_end_expected and has_run_out and not fitted.converged:
             message = f"A run reached max_iter={options.max_iter} before it converged. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         if min((weights := fitted.model.weights).shape) > 1 and (weights == weights[:, :1]).all():

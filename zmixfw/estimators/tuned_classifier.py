@@ -32,8 +32,9 @@ from zmixfw.selection.classes.folds import MAX_TUNING_ROWS, split_rows
 from zmixfw.selection.classes.proposer import Effort, Proposer
 from zmixfw.selection.classes.scorer import Scorer, Trial
 from zmixfw.selection.hypotheses import without_needless_wild_cells
-from zmixfw.selection.request import usual_family
+from zmixfw.selection.request import select, usual_family
 from zmixfw.selection.search import search
+from zmixfw.selection.shares import likeliest_shares, with_shares
 from zmixfw.survey import Survey
 from zmixfw.survey.sketch import SAMPLE_ROWS
 from zmixfw.text import counted
@@ -138,19 +139,24 @@ class MixtureClassifierCV(Labelled):
             candidates.append(Candidate(options, uses_partition=False, source=source))
         return candidates
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, *, soft_labels: Any = None
+    ) -> Self:
         """Tune and train, on the same input as `MixtureClassifier.fit`. If this raises, nothing changes.
 
         `groups` (n,) goes to the splitter. If `cv` is a number or None, each group stays within one fold.
         """
         with hold_blas():
-            self.fitted_ = self._tune(self._open_labelled(X, y, sample_weight, afresh=True), groups)
+            source = self._open_labelled(X, self._targets(y, soft_labels), sample_weight, afresh=True)
+            self.fitted_ = self._tune(source, groups)
         return self
 
     def _tune(self, source: Source, groups: Any) -> Tuned:
         schema = Schema.discover(source, self.unlabeled, None, self.missing_values)
         usual = MixtureClassifier(random_state=self.random_state, preprocess=self.preprocess).options()
         whole = schema.survey(source.rows(schema.batches))
+        if whole.soft is not None:
+            whole = with_shares(whole, likeliest_shares(select(usual, schema, whole), whole))
         class_prior = setup.class_prior(self.class_prior, schema.classes, whole.totals)
         candidates = self._candidates(usual, whole)
         penalised = defaults.discriminative(usual, whole, thorough=True) if self.candidates is None else []

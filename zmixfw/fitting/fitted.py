@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import attrs
+import numpy as np
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, normalise
 from zmixfw.constraints import Constraint
 from zmixfw.data.schema import Schema
 from zmixfw.encoding import EncodedModel, Finding
@@ -110,6 +111,14 @@ class Fitted:
     @property
     def converged(self) -> bool:
         return all(member.converged for member in self.members)
+
+    @property
+    def kernel_shares(self) -> Array:
+        """(M,), each kernel's share of the rows. Under covariates, that is not its weight."""
+        if not self.model.gate:
+            return np.asarray(self.model.weights @ self.model.class_prior)
+        counts = self.members[0].state.counts
+        return np.asarray(normalise(counts, 0, self.model.weights) @ self.model.class_prior)
 
     @property
     def findings(self) -> Mapping[int, Finding]:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from zmixfw.arrays import Array
+from zmixfw.constraints import Constraint
 from zmixfw.data.columns import Columns
 from zmixfw.encoding import EncodedSurvey, Encoding, Finding
 from zmixfw.encoding.detection import examine, find_ends, is_sparse
@@ -52,8 +53,14 @@ def check_preprocess(preprocess: Any) -> None:
 
 
 def prepare(
-    kernel: Kernel, columns: Columns, survey: Survey, preprocess: Any, hypotheses: Hypotheses
+    kernel: Kernel,
+    constraint: Constraint,
+    columns: Columns,
+    survey: Survey,
+    preprocess: Any,
+    hypotheses: Hypotheses,
 ) -> Prepared:
+    kernel = beside_covariates(kernel, constraint, survey)
     kernel, transforms = beside_text(kernel, columns).resolved(survey)
     supports = kernel.supports(len(survey.names))
     is_allowed = kernel.screens(survey) if preprocess == "auto" else np.full(len(supports), preprocess)
@@ -83,6 +90,18 @@ def prepare(
 
 def _keys(transforms: Mapping[int, Transform]) -> list[Any]:
     return [(c, np.asarray(knots, float).tobytes(), *others) for c, (knots, *others) in transforms.items()]
+
+
+def beside_covariates(kernel: Kernel, constraint: Constraint, survey: Survey) -> Kernel:
+    """The family with a gate, if the scheme makes the weights depend on some columns."""
+    if (gating := constraint.gating(survey.names)) is None:
+        return kernel
+    if not isinstance(kernel, Product):
+        is_conditional = any(support.values == "given" for support in kernel.supports(len(survey.names)))
+        shown = [c for c, n_levels in enumerate(survey.n_levels) if n_levels <= 2 or c not in gating[1]]
+        takes_text = is_conditional or kernel.tags.allows_categories
+        kernel = Product(parts=[(kernel, shown)]) if takes_text else Product(rest=kernel)
+    return kernel.beside(*gating, survey)
 
 
 def beside_text(kernel: Kernel, columns: Columns) -> Kernel:

@@ -7,14 +7,15 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
-from zmixfw.constraints import Constraint
+from zmixfw.constraints import Constraint, KernelConstraint
+from zmixfw.constraints.counting import count_free
 from zmixfw.data.schema import Schema
 from zmixfw.encoding import EncodedModel, EncodedSurvey
 from zmixfw.engine import Fit, Member, Problem
 from zmixfw.engine.state import Journal
 from zmixfw.fitting import setup
 from zmixfw.fitting.fitted import Fitted
-from zmixfw.fitting.preparation import Hypotheses, prepare
+from zmixfw.fitting.preparation import Hypotheses, Prepared, prepare
 from zmixfw.fitting.seen import Seen
 from zmixfw.kernels import Kernel
 from zmixfw.model import MixtureModel
@@ -54,6 +55,14 @@ class Options:
     def replace(self, **changes: Any) -> Self:
         return attrs.evolve(self, **changes)
 
+    def prepared(self, schema: Schema, survey: Survey) -> Prepared:
+        return prepare(self.kernel, self.constraint, schema.columns, survey, self.preprocess, self.hypotheses)
+
+    def suits(self, schema: Schema, survey: Survey) -> bool:
+        """Whether the family has the parameters that the scheme acts on."""
+        schemes = [each for each in self.constraint.members() if isinstance(each, KernelConstraint)]
+        return all(len(each.served(self.prepared(schema, survey).kernel.domains())) == 1 for each in schemes)
+
 
 def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
     """Train the model that the options describe: encode the rows, bind the family, and run the trainer."""
@@ -61,7 +70,7 @@ def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
     init, constraint = options.init, options.constraint
     groups = init if isinstance(init, np.ndarray) else None
     seen = Seen.of(survey)
-    kernel, survey = prepare(options.kernel, schema.columns, survey, options.preprocess, options.hypotheses)
+    kernel, survey = options.prepared(schema, survey)
     kernel = setup.bind(kernel, survey, options.n_kernels, groups)
     if isinstance(init, setup.Seeds):
         init = init.model(kernel, survey.encoding, options.n_kernels, len(schema.classes))
@@ -143,10 +152,11 @@ def count_parameters(
 ) -> int:
     """A weight that stands for less than a thousandth of a row is empty."""
     negligible = 1e-3 / max(float(np.sum(totals)), 1e3)
-    count = model.n_parameters(frozen | {"weights"} if members else frozen, negligible)
-    for member in () if "weights" in frozen else members:
-        weights = member.state.point.weights
-        count += int(member.constraint.n_parameters(np.where(weights > negligible, weights, 0)))
+    count = 0 if members else model.n_parameters(frozen, negligible)
+    for member in members:
+        point = member.state.point
+        weights = np.where(point.weights > negligible, point.weights, 0)
+        count += count_free(model.kernel, member.constraint, point.params, weights, frozen)
     return count + with_prior * (model.n_classes - 1)
 
 

@@ -11,14 +11,15 @@ from zmixfw.survey import observed_mean
 ROWS_USED = 2048
 FEW_KERNELS = 128
 TIE_BREAKERS = 8
+ROWS_COMPARED = 8
 
 
 def numbered(problem: Problem, state: State) -> State:
     """Sort the kernels by their main class, then by their rows' mean rank in each column in turn.
 
-    Kernels trade numbers only where the scheme treats them alike, so a given Z keeps its order.
+    Kernels trade numbers only where the scheme and the family treat them alike, so a given Z keeps its order.
     """
-    point, survey, scheme = state.point, problem.survey, problem.constraint
+    point, survey = state.point, problem.survey
     kinds = problem.kinds(len(point.r))
     if kinds.max() + 1 == len(kinds):
         return state
@@ -43,18 +44,54 @@ def numbered(problem: Problem, state: State) -> State:
     order[kinds.argsort(kind="stable")] = np.lexsort(
         (*places.T[::-1], main_class, state.counts.sum(axis=1) < 1e-3, kinds)
     )
-    moved = Point(take(point.params, order), point.weights[order], point.r[order])
-
-    def opinions(at: Point, counts: Array) -> Array:
-        updates = scheme.update(at.weights, counts), scheme.update_r(at.r, counts)
-        return np.hstack([*updates, np.full((len(counts), 1), scheme.log_prior(at.weights, at.r))])
-
-    if not np.allclose(opinions(point, state.counts)[order], opinions(moved, state.counts[order])):
-        return state
-    return attrs.evolve(
+    moved = attrs.evolve(
         state,
-        point=moved,
+        point=_taken(point, order),
         statistics=take(state.statistics, order),
         counts=state.counts[order],
         labelled_counts=state.labelled_counts[order],
     )
+    is_new = (order != np.arange(len(order))).any()
+    return moved if is_new and _are_equivalent(problem, state, moved, order) else state
+
+
+def _taken(point: Point, order: Array) -> Point:
+    return Point(take(point.params, order), point.weights[order], point.r[order])
+
+
+def _are_equivalent(problem: Problem, state: State, moved: State, order: Array) -> bool:
+    """Whether the family and the scheme treat the kernels in the new order just as they did before."""
+    scheme, X = problem.constraint, problem.survey.X[:: -(-len(problem.survey.X) // ROWS_COMPARED)]
+
+    def by_kernel(at: State) -> list[Array]:
+        point = at.point
+        priors = scheme.log_prior(point.weights, point.r) - problem.penalty(point.params)
+        priors += problem.kernel.log_prior(point.params).sum()
+        return [
+            np.full(len(order), priors),
+            problem.kernel.log_density(point.params, X).T,
+            scheme.update(point.weights, at.counts),
+            scheme.update_r(point.r, at.counts),
+            *problem.solver.update(point.params, at.statistics).values(),
+            *problem.admitted(point).params.values(),
+        ]
+
+    with np.errstate(all="ignore"):
+        pairs = zip(by_kernel(state), by_kernel(moved), strict=True)
+        return all(
+            np.allclose(
+                new, old[order], 1e-4, 1e-7 * abs(old[np.isfinite(old)]).max(initial=0), equal_nan=True
+            )
+            for old, new in pairs
+        )
+
+
+def in_schemes_order(problem: Problem, point: Point) -> Point:
+    """A start with its kernels in the order that a scheme asks for, as far as they may trade places."""
+    for restriction in problem.restrictions:
+        for scheme in () if restriction.domain.tied else restriction.schemes:
+            kinds, wanted = problem.kinds(len(point.r)), scheme.order(point.params[restriction.name])
+            order = np.empty(len(kinds), dtype=int)
+            order[kinds.argsort(kind="stable")] = wanted[kinds[wanted].argsort(kind="stable")]
+            point = _taken(point, order)
+    return point

@@ -28,7 +28,7 @@ HOPELESS = 0.15  # nats for each row of a merged pair: EM seldom regains a large
 def with_worst_rows(survey: Survey, model: MixtureModel) -> Survey:
     """The survey with the rows that the model fits worst in all the data, which a sample may lack."""
     share = survey.weights.sum() / survey.totals.sum()
-    if share > 0.5:
+    if share > 0.5 or survey.soft is not None:
         return survey
     scores, X, labels, weights = survey.rows.reduce(partial(_worst_in, model), _worst_of)
     kept = model.log_density(survey.X, survey.labels) > scores.max() + 1e-9 * (1 + abs(scores.max()))

@@ -15,6 +15,7 @@ from zmixfw.engine.loop import Step, run
 from zmixfw.engine.problem import Problem
 from zmixfw.engine.state import Point, State
 from zmixfw.init.methods import FOR_CLASSES, FOR_CLUSTERS, KINDS, Starter
+from zmixfw.init.ordering import in_schemes_order
 from zmixfw.init.split_merge import moves, with_worst_rows
 from zmixfw.kernels.base import check_names
 from zmixfw.model import MixtureModel
@@ -45,7 +46,7 @@ def choose_start(problem: Problem, step: Step) -> Point:
                 f"The starting model has {problem.init.n_kernels} kernels, but {problem.n_kernels} are asked "
                 "for. Change n_kernels, or start afresh."
             )
-        return problem.point(problem.init.params, problem.init.weights)
+        return _given_start(problem, problem.init)
     survey = problem.survey
     r = starting_r(problem.constraint, problem.n_kernels, problem.classes)
     if not isinstance(problem.init, str):
@@ -73,6 +74,17 @@ def choose_start(problem: Problem, step: Step) -> Point:
         )
     # A competition for the kernels is run again from its beginning, so that all of it is on record.
     return best.origin if problem.constraint.defines("update_r") else best.state.point
+
+
+def _given_start(problem: Problem, model: MixtureModel) -> Point:
+    r = starting_r(problem.constraint, problem.n_kernels, problem.classes)
+    given = in_schemes_order(problem, Point(model.params, model.weights, r))
+    point = problem.point(given.params, given.weights)
+    for restriction in problem.restrictions:
+        name = restriction.name
+        if name in problem.frozen and not np.allclose(point.params[name], given.params[name], 1e-8, 0):
+            raise ValueError(f"The start's {name!r} are frozen, but {restriction} does not allow them.")
+    return point
 
 
 def large_start(problem: Problem) -> Point:
@@ -155,7 +167,8 @@ def _weighted(problem: Problem, params: Arrays, by_label: Array, r: Array) -> Po
     # EM never revives a weight of 0, so each class gets a little of every kernel that it may use.
     counts += np.outer(used, counts.sum(axis=0)) / (4 * len(r))
     even = Point(params, problem.constraint.admit(even_weights(r), r), r)
-    return problem.checked(even, Point(params, problem.constraint.update(even.weights, counts * (r > 0)), r))
+    point = problem.checked(even, Point(params, problem.constraint.update(even.weights, counts * (r > 0)), r))
+    return problem.admitted(in_schemes_order(problem, point))
 
 
 def _trial(problem: Problem, survey: Survey) -> Problem:
@@ -215,6 +228,6 @@ def discrimination(rows: Rows, model: MixtureModel) -> float:
 
 
 def _discrimination(model: MixtureModel, batch: Batch) -> float:
-    posterior = model.label_posterior(batch.X, batch.labels)
+    posterior = model.label_posterior(batch.X, batch.targets)
     terms = np.log(np.maximum(posterior, 1e-12)) * (batch.labels >= 0)
     return float(terms.sum() if batch.weights is None else terms @ batch.weights)

@@ -23,7 +23,7 @@ MOVED_SHARE = 0.01
 
 
 def draws(fitted: Fitted, kernels: Array) -> Array | None:
-    """Rows from the given kernels, or None if the family has no sampler."""
+    """Rows from the given kernels, or None if the model cannot draw."""
     try:
         return fitted.seen.at_constants(
             fitted.model.without_wild_cells.draw(kernels, np.random.default_rng(0))
@@ -107,5 +107,4 @@ class OrdinaryRows(Rows):
 def _on_ordinary(test: OutlierTest, function: Callable[[Batch], T], batch: Batch) -> T | None:
     if not (kept := ~test.is_outlier(batch)).any():
         return None
-    weights = None if batch.weights is None else batch.weights[kept]
-    return function(Batch(np.asfortranarray(batch.X[kept]), batch.labels[kept], weights))
+    return function(batch.take(kept))

@@ -7,7 +7,6 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.fitting.fitted import Fitted
-from zmixfw.model import MixtureModel
 
 DRAWS = 2000
 DRAWN_CELLS = 2**21
@@ -46,12 +45,14 @@ class Groups(NamedTuple):
     classes: Array
 
     @classmethod
-    def of_kernels(cls, model: MixtureModel, most: int) -> "Groups":
-        kept = _largest(sizes := model.weights @ model.class_prior, most)
+    def of_kernels(cls, fitted: Fitted, most: int) -> "Groups":
+        model, sizes = fitted.model, fitted.kernel_shares
+        kept = _largest(sizes, most)
         return cls(kept, sizes[kept], _indicators(kept, model.n_kernels), model.class_given_kernel[kept])
 
     @classmethod
-    def of_classes(cls, model: MixtureModel, most: int) -> "Groups":
+    def of_classes(cls, fitted: Fitted, most: int) -> "Groups":
+        model = fitted.model
         kept = _largest(model.class_prior, most)
         return cls(kept, model.class_prior[kept], model.weights.T[kept], _indicators(kept, model.n_classes))
 
@@ -76,9 +77,7 @@ def rows_from(fitted: Fitted, mixes: Array, X: Array | None) -> list[Array]:
         if X is None:
             raise
     X = X[:: -(-len(X) // (4 * DRAWS))]
-    probabilities = (
-        mixes / (model.weights @ model.class_prior).clip(1e-300) @ model.kernel_posterior(X).T + 1e-12
-    )
+    probabilities = mixes / fitted.kernel_shares.clip(1e-300) @ model.kernel_posterior(X).T + 1e-12
     X = np.where(np.isnan(X), np.nanmedian(X, axis=0), X)
     return [rng.choice(X, size, p=shares / shares.sum()) for shares in probabilities]
 
@@ -86,7 +85,7 @@ def rows_from(fitted: Fitted, mixes: Array, X: Array | None) -> list[Array]:
 def profiles(fitted: Fitted, mixes: Array, X: Array | None = None) -> Profiles:
     """Raises `NotImplementedError` if the family has no sampler, and there are no rows X to go by."""
     model, columns = fitted.model, fitted.schema.columns
-    resp = np.vstack([mixes, model.weights @ model.class_prior])
+    resp = np.vstack([mixes, fitted.kernel_shares])
     rows = rows_from(fitted, resp, X)
     centres = np.array([sample.mean(axis=0) for sample in rows])
     spreads = np.array([(sample - sample[0]).std(axis=0) for sample in rows])

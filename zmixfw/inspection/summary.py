@@ -10,6 +10,7 @@ from zmixfw.arrays import Array
 from zmixfw.fitting.fitted import Fitted
 from zmixfw.inspection.profiles import Groups, profiles, rows_from
 from zmixfw.inspection.reliance import reliance
+from zmixfw.kernels.gate import SLOPES
 from zmixfw.text import aligned, counted, printable
 
 KERNELS_SHOWN = 40
@@ -90,11 +91,11 @@ def summarise(fitted: Fitted, X: Array | None, class_posterior: Callable[[Array]
     blocks += _reliance_in_words(relied_on)
     labels = fitted.schema.classes.tolist()
     if is_classifier and model.n_kernels > KERNELS_SHOWN:  # so many kernels say less than their classes do
-        classes = Groups.of_classes(model, KERNELS_SHOWN)
+        classes = Groups.of_classes(fitted, KERNELS_SHOWN)
         headings = [[repr(labels[k]), f"{model.class_prior[k]:.1%}"] for k in classes.numbers]
         blocks.append(_table(["class", "rows"], headings, _profile(fitted, classes, X)))
 
-    kernels = Groups.of_kernels(model, KERNELS_SHOWN)
+    kernels = Groups.of_kernels(fitted, KERNELS_SHOWN)
     headings = [
         [str(j), f"{size:.1%}", *[classes_in_words(shares, labels, 3)] * is_classifier]
         for j, size, shares in zip(kernels.numbers, kernels.sizes, kernels.classes, strict=True)
@@ -105,7 +106,22 @@ def summarise(fitted: Fitted, X: Array | None, class_posterior: Callable[[Array]
         blocks.append(f"Left out: {counted(n_hidden, unit)} with fewer rows.")
     if not profile:
         blocks.append("The family has no sampler. Pass the rows to summary(X) for each one's profile.")
-    return Summary(blocks, profile, relied_on)
+    return Summary([*blocks, *_coefficients(fitted, unit)], profile, relied_on)
+
+
+def _coefficients(fitted: Fitted, unit: str) -> Iterator[Block]:
+    """Those of the gate, if there is one, against the first kernel."""
+    model, columns = fitted.model, fitted.schema.columns
+    if model.gate is None or model.n_kernels == 1:
+        return
+    slopes = model.params[SLOPES]
+    kernels = range(1, min(model.n_kernels, KERNELS_SHOWN))
+    rows = zip(model.gate.names(columns.names, columns.levels), (slopes - slopes[0]).T, strict=True)
+    yield f"What each covariate adds to the log odds of a {unit} against {unit} 0:"
+    yield [
+        ["covariate", *(f"{unit} {j}" for j in kernels)],
+        *([name, *(f"{values[j]:.4g}" for j in kernels)] for name, values in rows),
+    ]
 
 
 def _overall(fitted: Fitted, is_classifier: bool, unit: str) -> Iterator[str]:
@@ -127,9 +143,10 @@ def _overall(fitted: Fitted, is_classifier: bool, unit: str) -> Iterator[str]:
 
 def _reliance(fitted: Fitted, X: Array | None, class_posterior: Callable[[Array], Array]) -> dict[Any, float]:
     """By column, the largest first. It goes by draws from the model, unless there are rows X."""
-    model = fitted.model
+    if fitted.model.gate and X is None:
+        return {}
     try:
-        rows = rows_from(fitted, (model.weights @ model.class_prior)[None], None)[0] if X is None else X
+        rows = rows_from(fitted, fitted.kernel_shares[None], None)[0] if X is None else X
         divergences = reliance(class_posterior, rows)
     except (NotImplementedError, ValueError):  # no sampler, or shuffled rows lie outside the family's support
         return {}
@@ -159,9 +176,11 @@ def _profile(fitted: Fitted, groups: Groups, X: Array | None) -> dict[str, list[
     except NotImplementedError:
         return {}
     order = np.argsort(-abs(found.apart).round(6), axis=1, kind="stable")
+    if gate := fitted.model.gate:  # the model says nothing of how its covariates are distributed
+        order = order[~np.isin(order, gate.columns)].reshape(len(order), -1)
     figures = dict(zip(("value", "deviation", "level", "overall", "apart"), found, strict=True))
     return {
-        "kernel": groups.numbers.repeat(len(names)).tolist(),
+        "kernel": groups.numbers.repeat(order.shape[1]).tolist(),
         "column": [names[column] for column in order.ravel().tolist()],
         **{
             name: np.take_along_axis(values, order, axis=1).ravel().tolist()

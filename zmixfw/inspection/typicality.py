@@ -43,6 +43,7 @@ class Reference:
 
     @classmethod
     def of(cls, model: EncodedModel, most_rows: int = REFERENCE_ROWS) -> "Reference":
+        model.check_can_draw()
         model = typical_part(model)
         size = int(np.clip(REFERENCE_CELLS // model.encoding.n_columns, FEWEST_ROWS, most_rows))
         rng, encoding = np.random.default_rng(0), model.encoding

@@ -3,7 +3,10 @@
 from zmixfw.kernels.base import Kernel, Resolved, Transform
 from zmixfw.kernels.categorical import Categorical, Spikes
 from zmixfw.kernels.contaminated import Contaminated
+from zmixfw.kernels.distribution import Distribution
 from zmixfw.kernels.evaluator import Block, Evaluator
+from zmixfw.kernels.gate import Gate
+from zmixfw.kernels.gating import Gating
 from zmixfw.kernels.gaussian.factor import FactorAnalyser
 from zmixfw.kernels.gaussian.families import DiagonalGaussian, FullGaussian, SphericalGaussian, TiedGaussian
 from zmixfw.kernels.gaussian.named import FORMS, AnyGaussian, NamedForm
@@ -15,6 +18,7 @@ from zmixfw.kernels.product import Product
 from zmixfw.kernels.shortcuts import evaluator_for, solver_for
 from zmixfw.kernels.splines import LogLinear, Spline, Splines
 from zmixfw.kernels.support import Support
+from zmixfw.kernels.surrogates import Quadratic, Spread, Surrogate
 from zmixfw.kernels.tags import Tags
 from zmixfw.kernels.transformed import Transformed
 from zmixfw.kernels.uniform import Uniform
@@ -27,23 +31,29 @@ __all__ = [
     "Categorical",
     "Contaminated",
     "DiagonalGaussian",
+    "Distribution",
     "Evaluator",
     "FactorAnalyser",
     "FullGaussian",
+    "Gate",
+    "Gating",
     "Kernel",
     "LogLinear",
     "LogSpline",
     "NamedForm",
     "Pool",
     "Product",
+    "Quadratic",
     "Resolved",
     "ScaledKernel",
     "SphericalGaussian",
     "Spikes",
     "Spline",
     "Splines",
+    "Spread",
     "StudentT",
     "Support",
+    "Surrogate",
     "Tags",
     "TiedGaussian",
     "Transform",
@@ -70,6 +80,8 @@ add_built_in(
         "uniform": Uniform,
         "contaminated": Contaminated,
         "spikes": Spikes,
+        "distribution": Distribution,
+        "gating": Gating,
         "transformed": Transformed,
         **FORMS,
     }

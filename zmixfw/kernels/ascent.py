@@ -1,28 +1,49 @@
 """An M-step for any family, from its log-density alone."""
 
 from collections.abc import Callable
+from functools import partial
 
+import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays
-from zmixfw.domains import Chart, Domains
+from zmixfw.domains import Chart, Domains, PositiveDefinite
 from zmixfw.kernels.base import Kernel
+from zmixfw.kernels.probes import couples_kernels
+from zmixfw.kernels.surrogates import Quadratic, Spread, Surrogate
 
 STEP = 1e-5  # near the cube root of machine epsilon: best for central differences
+SINGLE_STEP = 3e-3  # the same in single precision
 DAMPING = 1e-6
 LONGEST_LOG_STEP = 2.0
 
 
-def derivatives(function: Callable[[Arrays], Array], chart: Chart) -> Array:
+def derivatives(
+    function: Callable[[Arrays], Array], chart: Chart, step: float = STEP, moved: Array | bool = True
+) -> Array:
     """Differentiate a function with values (..., M) in each kernel's free coordinates, giving (p, ..., M).
 
-    Kernels do not affect each other, so one coordinate of all kernels moves at a time.
+    Kernels do not affect each other, so one coordinate moves at a time in all the `moved` ones (M, 1).
     """
     slopes = [
-        (function(chart.from_free(chart.origin + step)) - function(chart.from_free(chart.origin - step)))
-        for step in STEP * np.eye(chart.origin.shape[1])
+        (function(chart.from_free(chart.origin + move)) - function(chart.from_free(chart.origin - move)))
+        for move in (step * unit * moved for unit in np.eye(chart.origin.shape[1]))
     ]
-    return np.array(slopes) / (2 * STEP) if slopes else np.empty((0, *function(chart.params).shape))
+    return (
+        np.array(slopes, dtype=float) / (2 * step) if slopes else np.empty((0, *function(chart.params).shape))
+    )
+
+
+def best_step(function: Callable[[Arrays], Array], chart: Chart) -> float:
+    """For central differences. A function that ignores a tiny move works in single precision."""
+    nudged = chart.from_free(chart.origin + 1e-10 * (1 + abs(chart.origin)))
+    return SINGLE_STEP if np.mean(function(nudged) == function(chart.params)) > 0.5 else STEP
+
+
+def jacobian(name: str, chart: Chart) -> Array:
+    """(M, p, size): how a parameter's entries change with its free coordinates."""
+    one = Chart({name: chart.domains[name]}, chart.params)
+    return derivatives(lambda moved: moved[name].reshape(len(moved[name]), -1).T, one).transpose(2, 0, 1)
 
 
 class Ascent(Kernel):
@@ -51,16 +72,70 @@ class Ascent(Kernel):
     def log_prior(self, params: Arrays) -> Array:
         return self.family.log_prior(params)
 
+    def scores(self, chart: Chart, X: Array) -> Array:
+        """(p, n, M), the log-densities' derivatives in the free coordinates: the family's, or numerical."""
+        exact, scores = self.family.log_density_gradient(chart.params, X), []
+        step = best_step(partial(self.log_density, X=X[:8]), chart) if chart.domains.keys() - exact else STEP
+        for name, domain in chart.domains.items():
+            if name in exact:
+                by_entry = np.reshape(exact[name], (len(X), len(chart.origin), -1))
+                scores.append(np.einsum("mps,nms->pnm", jacobian(name, chart), by_entry, optimize=True))
+            else:
+                one = Chart({name: domain}, chart.params)
+                scores.append(derivatives(partial(self.log_density, X=X), one, step))
+        return np.concatenate([np.empty((0, len(X), len(chart.origin))), *scores])
+
     def statistics(self, params: Arrays, X: Array, resp: Array) -> Arrays:
-        slopes = derivatives(lambda moved: self.log_density(moved, X), self._chart(params))
-        scores = np.where(np.isfinite(slopes) & (resp > 0), slopes, 0).transpose(2, 0, 1)
-        weighted = scores * resp.T[:, None]
-        return {"gradient": weighted.sum(axis=2), "curvature": weighted @ scores.mT}
+        chart = self._chart(params)
+        if couples_kernels(partial(self.log_density, X=X[:4]), chart):
+            log_density = partial(self.log_density, X=X)
+            step = best_step(log_density, chart)
+            by_kernel = [_sums(derivatives(log_density, chart, step, moved), resp) for moved in _each(chart)]
+            gradient, curvature = (np.sum(sums, axis=1) for sums in zip(*by_kernel, strict=True))
+        else:
+            gradient, curvature = _sums(self.scores(chart, X), resp)
+        return {"gradient": gradient, "curvature": curvature}
+
+    def _prior_slope(self, chart: Chart) -> Array:
+        step = best_step(self.log_prior, chart)
+        if not couples_kernels(self.log_prior, chart):
+            return derivatives(self.log_prior, chart, step).T
+        return np.array(
+            [derivatives(self.log_prior, chart, step, moved).sum(axis=1) for moved in _each(chart)]
+        )
+
+    def scoring_surrogate(self, params: Arrays, stats: Arrays, name: str) -> Surrogate:
+        """For the one parameter that is not frozen: a loss with the slope of −Q and about its curvature.
+
+        `stats` also has each kernel's "rows".
+        """
+        chart, values = self._chart(params), params[name]
+        domain, turn = chart.domains[name], jacobian(name, chart)
+        sums = stats["gradient"] + self._prior_slope(chart), stats["curvature"], stats["rows"] + DAMPING
+        gradient, curvature, rows = (each.sum(axis=0)[None] if domain.tied else each for each in sums)
+        start, turn = values[: len(rows)], turn[: len(rows)]
+        back = np.linalg.pinv(turn)
+        by_entry = (back @ gradient[..., None]).reshape(start.shape)
+        curvature = back @ (curvature + DAMPING * np.eye(curvature.shape[1])) @ back.mT
+        surrogate: Surrogate
+        if isinstance(domain, PositiveDefinite):
+            # With twice the rows, the target is halfway to the scatter, and so is positive definite.
+            target = start + start @ by_entry @ start / rows[:, None, None]
+            surrogate = Spread(start=start, target=(target + target.mT) / 2, weights=2 * rows)
+        elif name == "variances":
+            weights = 2 * curvature.diagonal(0, 1, 2).reshape(start.shape) * start**2 + 4 * abs(
+                by_entry * start
+            )
+            surrogate = Spread(start=start, target=start + 2 * by_entry * start**2 / weights, weights=weights)
+        else:
+            target = start + _newton(curvature, by_entry.reshape(len(start), -1)).reshape(start.shape)
+            surrogate = Quadratic.of(start, target, curvature)
+        return attrs.evolve(surrogate, stored=lambda new: np.broadcast_to(new, values.shape).copy())
 
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
         if not (chart := self._chart(params)).origin.size:
             return params
-        prior_slope = derivatives(self.log_prior, chart).T
+        prior_slope = self._prior_slope(chart)
         gradient = stats["gradient"] + prior_slope
         # A logarithm that heads for its limit would take so long a step that it stalls the others.
         is_log = np.hstack(
@@ -96,6 +171,18 @@ class Ascent(Kernel):
         chart = self._chart(old)
         moved = chart.to_free(new) - chart.origin
         return {**stats, "gradient": stats["gradient"] - np.einsum("mpq,mq->mp", stats["curvature"], moved)}
+
+
+def _each(chart: Chart) -> Array:
+    """(M, M, 1): masks that move one kernel each."""
+    return np.eye(len(chart.origin))[:, :, None]
+
+
+def _sums(scores: Array, resp: Array) -> tuple[Array, Array]:
+    """Each kernel's gradient (M, p) and curvature (M, p, p), from scores (p, n, M)."""
+    scores = np.where(np.isfinite(scores) & (resp > 0), scores, 0).transpose(2, 0, 1)
+    weighted = scores * resp.T[:, None]
+    return weighted.sum(axis=2), weighted @ scores.mT
 
 
 def _newton(curvature: Array, gradient: Array) -> Array:

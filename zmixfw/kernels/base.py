@@ -10,8 +10,10 @@ from zmixfw.arrays import Array, Arrays, count_kernels, distinct
 from zmixfw.compute.rows import Batch
 from zmixfw.domains import Domains
 from zmixfw.kernels.evaluator import Evaluator
+from zmixfw.kernels.gate import Gate
 from zmixfw.kernels.splines import LogLinear
 from zmixfw.kernels.support import Support, check_cells, check_rows
+from zmixfw.kernels.surrogates import Surrogate
 from zmixfw.kernels.tags import Tags
 from zmixfw.part import Part
 from zmixfw.survey import Survey
@@ -105,6 +107,24 @@ class Kernel(Part):
         A trainer that climbs by gradients moves just those. Default: none.
         """
         return {}
+
+    def log_density_gradient(self, params: Arrays, X: Array) -> Arrays:
+        """For any of the parameters, the derivatives (n, M, ...) of `log_density` by each of its entries.
+
+        Numerical ascent then uses these in place of finite differences. Default: none.
+        """
+        return {}
+
+    def surrogate(self, params: Arrays, stats: Arrays, name: str) -> Surrogate | None:
+        """A bound on −Q less the prior in one parameter, which a scheme on that parameter then minimises.
+
+        With None, the default, one is estimated from the rows, and each step is checked on them.
+        """
+        return None
+
+    def gate(self) -> Gate | None:
+        """How the weights depend on the row, if they do. Default: None."""
+        return None
 
     def log_linear(self) -> LogLinear | None:
         """The family as splines, if its columns are independent and it can be put so. Default: None."""

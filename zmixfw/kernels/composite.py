@@ -51,6 +51,13 @@ class Composite(Kernel):
         pairs = [(function(group), group.share) for group in self._groups()]
         return self.replace(parts=pairs[: len(self.parts)], rest=None if self.rest is None else pairs[-1][0])
 
+    def _holder(self, name: str) -> tuple[Group, str]:
+        """The group that has this parameter, and its own name for it."""
+        for group in self._groups():
+            for local_name in (local_name for local_name, whole in group.names.items() if whole == name):
+                return group, local_name
+        raise ValueError(f"{name!r} belongs to none of the families of {self.in_words()}.")
+
     def unpenalised(self) -> Self:
         return self._with(lambda group: group.family.unpenalised())
 

@@ -64,7 +64,22 @@ class Evaluator:
                 f"{type(self.kernel).__name__}.log_density must return shape (rows, kernels) = "
                 f"{(len(X), count_kernels(params))}; got {densities.shape[::-1]}."
             )
+        if len(densities) < count_kernels(self.params):
+            among_all = self.kernel.log_density(self.params, X[:2]).T[kernels]
+            if (abs(densities[:, :2] - among_all) > 1e-5 * (1 + abs(among_all))).any():
+                return self._among_all(X, kernels)
         return densities, lambda resp: self.kernel.statistics(params, X, resp.T)
+
+    def _among_all(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
+        """For a family in which a kernel's density depends on its number, or on the other kernels."""
+        densities, summarise = Evaluator.__call__(self, X, slice(None))
+
+        def sums(resp: Array) -> Arrays:
+            padded = np.zeros(densities.shape)
+            padded[kernels] = resp
+            return take(summarise(padded), kernels)
+
+        return densities[kernels], sums
 
     def posterior(self, block: Block) -> tuple[Array, Array, Summarise]:
         """Responsibilities (m, n), each row's term of the objective (n,), and the function that sums."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Self
 
+import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, count_kernels, normalise, take
@@ -12,6 +13,7 @@ from zmixfw.kernels.composite import Composite, Group, groups_of
 from zmixfw.kernels.evaluator import Evaluator, Summarise
 from zmixfw.kernels.shortcuts import evaluator_for, solver_for
 from zmixfw.kernels.support import Support
+from zmixfw.kernels.surrogates import Surrogate
 from zmixfw.part import check_number
 from zmixfw.survey import Survey
 
@@ -176,6 +178,24 @@ class Pool(Composite):
                 slopes[group.names[name]] = np.zeros((count_kernels(params), values.shape[1]))
                 slopes[group.names[name]][members] = values
         return slopes
+
+    def surrogate(self, params: Arrays, stats: Arrays, name: str) -> Surrogate | None:
+        group, local_name = self._holder(name)
+        members = np.flatnonzero(
+            params[FAMILIES] == [each.prefix for each in self._groups()].index(group.prefix)
+        )
+        part, part_stats = take(group.params(params), members), take(group.stats(stats), members)
+        inner = group.family.surrogate(part, part_stats, local_name) if len(members) else None
+
+        def stored(values: Array) -> Array:
+            assert inner is not None
+            new, found = np.array(params[name]), inner.stored(values)
+            if self.domains()[name].tied:
+                new[:] = found[0]
+            new[members] = found
+            return new
+
+        return inner and attrs.evolve(inner, stored=stored)
 
     def _by_kernel(self, params: Arrays, kernels: Array, function: Callable[..., Array]) -> Array:
         """Rows (n, d), from a function of each family, its parameters, its rows and their kernels."""

@@ -12,9 +12,12 @@ from zmixfw.kernels.base import Kernel, Resolved, Transform
 from zmixfw.kernels.categorical import Categorical
 from zmixfw.kernels.composite import Composite, Group, groups_of, join
 from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.gate import Gate
 from zmixfw.kernels.shortcuts import evaluator_for, solver_for
 from zmixfw.kernels.splines import LogLinear, Splines
 from zmixfw.kernels.support import Support, grouped
+from zmixfw.kernels.surrogates import Surrogate
+from zmixfw.part import column_number
 from zmixfw.survey import Survey
 
 # Every step of training asks for a product's groups several times.
@@ -49,7 +52,7 @@ class Product(Composite):
 
     def _columns(self, n_rows: int, function: Callable[[Group], Array]) -> Array:
         groups = self._groups()
-        cells = np.empty((n_rows, sum(len(group.share) for group in groups)))
+        cells = np.empty((n_rows, 1 + max(max(group.share) for group in groups)))
         for group in groups:
             cells[:, group.share] = function(group)
         return cells
@@ -57,9 +60,21 @@ class Product(Composite):
     def _assign(self, survey: Survey) -> Iterator[tuple[Kernel, Survey]]:
         """Each family with the survey of its columns, the columns in no group included."""
         names, families = list(survey.names), self._families()
-        groups = [[_place(column, names) for column in columns] for _, columns in self.parts]
+        groups = [
+            [column_number("The product", column, names) for column in columns] for _, columns in self.parts
+        ]
         uses = np.bincount([place for group in groups for place in group], minlength=len(names))
-        for place in np.flatnonzero(uses > 1):
+        modelled = (
+            [
+                place
+                for family, group in zip(families, groups, strict=False)
+                for place, support in zip(group, family.supports(len(group)), strict=True)
+                if support.values != "given"
+            ]
+            if uses.max() > 1
+            else []
+        )
+        for place in (place for place in modelled if uses[place] > 1):
             raise ValueError(f"Column {names[place]!r} is in more than one group of the product.")
         numeric, text = (
             np.flatnonzero((uses == 0) & (is_text == (survey.n_levels > 0))) for is_text in (0, 1)
@@ -73,12 +88,19 @@ class Product(Composite):
         for family, places in assigned:
             if len(places):
                 selected = survey.select(np.array(places))
-                if selected.n_levels.any() and not family.tags.allows_categories:
-                    name = selected.names[int(selected.n_levels.argmax())]
-                    raise ValueError(
-                        f"Column {name!r} holds categories, which {type(family).__name__} cannot take."
-                    )
+                _check_categories(family, selected)
                 yield family, selected
+
+    def beside(self, family: Kernel, columns: list[int], survey: Survey) -> Self:
+        """With `family` for the given columns. Another keeps one of them only if it is conditional on it."""
+        parts = []
+        for other, selected in self._assign(survey):
+            pairs = zip(_places(selected, survey), other.supports(len(selected.names)), strict=True)
+            if kept := [
+                place for place, support in pairs if place not in columns or support.values == "given"
+            ]:
+                parts.append((other, kept))
+        return self.replace(parts=[(family, columns), *parts], rest=None)
 
     def validate(self) -> None:
         is_listed = isinstance(self.parts, list | tuple)
@@ -161,6 +183,14 @@ class Product(Composite):
     def slopes(self, params: Arrays, stats: Arrays) -> Arrays:
         return self._params(lambda g: g.family.slopes(g.params(params), g.stats(stats)))
 
+    def surrogate(self, params: Arrays, stats: Arrays, name: str) -> Surrogate | None:
+        group, local_name = self._holder(name)
+        return group.family.surrogate(group.params(params), group.stats(stats), local_name)
+
+    def gate(self) -> Gate | None:
+        gates = ((group.family.gate(), np.array(group.share)) for group in self._groups())
+        return next((attrs.evolve(gate, columns=share[gate.columns]) for gate, share in gates if gate), None)
+
     def log_linear(self) -> LogLinear | None:
         groups = self._groups()
         forms = [form for group in groups if (form := group.family.log_linear())]
@@ -239,6 +269,15 @@ class _ProductPass(Evaluator):
         return np.asarray(sum(evaluator.log_prior() for evaluator in self.passes))
 
 
+def _check_categories(family: Kernel, survey: Survey) -> None:
+    """A family that models no categories can still be conditional on two levels, as on a number."""
+    for place in () if family.tags.allows_categories else np.flatnonzero(survey.n_levels).tolist():
+        if survey.n_levels[place] > 2 or family.supports(len(survey.names))[place].values != "given":
+            raise ValueError(
+                f"Column {survey.names[place]!r} holds categories, which {type(family).__name__} cannot take."
+            )
+
+
 def _places(selected: Survey, survey: Survey) -> list[int]:
     place = {column: place for place, column in enumerate(survey.columns.tolist())}
     return [place[column] for column in selected.columns.tolist()]
@@ -252,11 +291,3 @@ def _as_index(columns: list[int]) -> Index:
 
 def _is_pair(part: Any) -> bool:
     return isinstance(part, list | tuple) and len(part) == 2 and np.ndim(part[1]) == 1 and len(part[1]) > 0
-
-
-def _place(column: Any, names: list[Any]) -> int:
-    if isinstance(column, int | np.integer) and not isinstance(column, bool) and 0 <= column < len(names):
-        return int(column)
-    if isinstance(column, str) and column in names:
-        return names.index(column)
-    raise ValueError(f"The product names the column {column!r}, which is not among {names}.")

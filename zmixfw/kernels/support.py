@@ -18,7 +18,8 @@ class Support:
 
     Args:
         values: "real" (default), "whole" for whole numbers, "seen" for the values met in training, or "given"
-            for a covariate: the density is conditional on it, and it cannot be missing.
+            for a covariate: the density is conditional on it, and it cannot be missing. "event" is for a
+            column of 0 and 1 after a column of times: 0 says that the time is censored, and so was longer.
         open: Whether the bounds themselves are left out. Default: False.
         total: What each row's cells add up to, or "given" if the density is conditional on that sum.
         norm: Each row's length. The density is then with respect to the sphere's area.
@@ -34,7 +35,7 @@ class Support:
 
     low: float = -math.inf
     high: float = math.inf
-    values: Literal["real", "whole", "seen", "given"] = "real"
+    values: Literal["real", "whole", "seen", "given", "event"] = "real"
     open: bool = False
     total: float | Literal["given"] | None = None
     norm: float | None = None
@@ -44,10 +45,12 @@ class Support:
         return self.total is not None or self.norm is not None
 
     def excludes(self, X: Array) -> Array:
-        """Which cells lie outside. NaN does not."""
+        """Which cells lie outside. NaN does not, unless it stands for an event."""
         outside: Array = np.less(X, self.low) | np.greater(X, self.high)
         if self.open:
             outside |= np.equal(X, self.low) | np.equal(X, self.high)
+        if self.values == "event":
+            return outside | ~np.isin(X, (0, 1))
         return outside | (X % 1 > 0) if self.values == "whole" else outside
 
     def misses(self, X: Array) -> Array:
@@ -59,6 +62,8 @@ class Support:
         return np.asarray(abs(found - wanted) > (0.5 if self.values == "whole" else ROUNDING * abs(wanted)))
 
     def __str__(self) -> str:
+        if self.values == "event":
+            return "1 for an event, and 0 for a censored time"
         bounds = "strictly between {:g} and {:g}" if self.open else "from {:g} to {:g}"
         rule = f"a length of {self.norm:g}" if self.norm else f"a total of {self.total}"
         cells = (

@@ -65,7 +65,9 @@ def plot_kernels(
     is_clustering = not hasattr(estimator, "classes_")
     is_whole = len(names) <= 2 and set(model.supports) == {Support()}
     by_class = model.n_kernels > NUMBERED and not (is_clustering or is_whole)
-    live, sizes, mixes, shares = (Groups.of_classes if by_class else Groups.of_kernels)(model, KERNELS_SHOWN)
+    live, sizes, mixes, shares = (Groups.of_classes if by_class else Groups.of_kernels)(
+        estimator.fitted_, KERNELS_SHOWN
+    )
     try:
         draws = rows_from(estimator.fitted_, mixes, rows)
     except NotImplementedError:

@@ -28,7 +28,7 @@ def plot_profiles(estimator: Any, X: Any = None, *, ax: Axes | None = None) -> A
     estimator = single(estimator)
     model, names, is_classifier = estimator.model_, estimator.columns_.names, hasattr(estimator, "classes_")
     by_class = is_classifier and model.n_kernels > KERNELS_SHOWN
-    groups = (Groups.of_classes if by_class else Groups.of_kernels)(model, KERNELS_SHOWN)
+    groups = (Groups.of_classes if by_class else Groups.of_kernels)(estimator.fitted_, KERNELS_SHOWN)
     order = groups.classes.argmax(axis=1).argsort(kind="stable")
     numbers, sizes, mixes, classes = (field[order] for field in groups)
     try:

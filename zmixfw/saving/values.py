@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from sklearn import model_selection
 
 from zmixfw.arrays import Array
@@ -78,6 +79,8 @@ class Encoder:
         if isinstance(value, Part):
             options = value.get_params(deep=False)
             return self._typed("part", kind=value.kind, name=_registered_name(value), options=options)
+        if cls is type(getattr(stats, str(getattr(value, "name", "")), None)):  # it is taken by name too
+            return value.name
         if name in SPLITTERS and cls is getattr(model_selection, name):
             options = {key: getattr(value, key) for key in inspect.signature(cls).parameters}
             return self._typed("splitter", name=name, options=options)

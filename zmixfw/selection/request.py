@@ -12,7 +12,11 @@ from zmixfw.kernels import AnyGaussian, Categorical, Contaminated, FullGaussian,
 from zmixfw.model import MixtureModel
 from zmixfw.selection import hypotheses
 from zmixfw.selection.clusters.layouts import Layout
+from zmixfw.selection.shares import first_shares, likeliest_shares, with_shares
 from zmixfw.survey import Survey
+
+SEARCH_ROUNDS = 2
+TRAINING_ROUNDS = 20
 
 
 class SearchSpace(Protocol):
@@ -32,6 +36,22 @@ class Request(Options):
 
 
 def select(request: Request, schema: Schema, survey: Survey) -> Fitted:
+    """The model that was asked for. With soft labels, the classes' shares are estimated along with it."""
+    if survey.soft is None:
+        return _select(request, schema, survey)
+    shares = first_shares(survey)
+    is_searched = request.n_kernels is None and request.space is not None
+    for _ in range(SEARCH_ROUNDS if is_searched else TRAINING_ROUNDS):
+        fitted = _select(request, schema, with_shares(survey, shares))
+        previous, shares = shares, likeliest_shares(fitted, survey)
+        if abs(shares - previous).max() < (0.01 if is_searched else 1e-4):
+            break
+        if not is_searched:
+            request = request.replace(init=fitted.model, is_init_searched=True)
+    return fitted
+
+
+def _select(request: Request, schema: Schema, survey: Survey) -> Fitted:
     """Search if the size is open. Otherwise train, and let the rows decide on wild cells and point masses."""
     if request.n_kernels is None and request.space is not None:
         return request.space.choose(request, schema, survey)
@@ -57,5 +77,5 @@ def usual_family(options: Options, survey: Survey) -> Kernel:
     is_clustering = len(survey.totals) == 2
     starts_from_plain_model = isinstance(init, MixtureModel) and not isinstance(init, EncodedModel)
     if is_clustering and options.preprocess and not starts_from_plain_model:
-        return Layout.for_given_count(survey, kernel).usual_kernel()
+        return Layout.for_given_count(survey, kernel, options.constraint).usual_kernel()
     return kernel.applied_to(Categorical() if survey.n_levels.all() else FullGaussian())

@@ -26,12 +26,16 @@ LARGEST_VALUE = 1e120
 
 
 class Sample(NamedTuple):
-    """Distinct rows in the order of their hashes, each with the weight of all its copies."""
+    """Distinct rows in the order of their hashes, each with the weight of all its copies.
+
+    `soft` has no columns, unless the labels are soft.
+    """
 
     keys: Array
     X: Array
     labels: Array
     weights: Array
+    soft: Array
 
     def take(self, rows: Array) -> "Sample":
         return Sample(*(values[rows] for values in self))
@@ -47,7 +51,7 @@ class Sample(NamedTuple):
             by_class = np.argsort(labels, kind="stable")
             ranks = np.arange(len(keys)) - np.searchsorted(labels[by_class], labels[by_class])
             kept[by_class[ranks < class_size]] = True
-        return Sample(keys[kept], self.X[firsts[kept]], labels[kept], np.bincount(copies, self.weights)[kept])
+        return self.take(firsts[kept])._replace(weights=np.bincount(copies, self.weights)[kept])
 
     def totals(self, n_classes: int) -> Array:
         return np.bincount(self.labels % (n_classes + 1), self.weights, n_classes + 1)
@@ -62,14 +66,17 @@ def _class_rows(n_classes: int) -> int:
     return min(max(2 * SAMPLE_ROWS // n_classes, 2), CLASS_ROWS)
 
 
-def _rows_of(batch: Batch) -> Sample:
-    odd = np.random.PCG64(0).random_raw(batch.X.shape[1] + 1) | np.uint64(1)
-    bits = np.where(np.isnan(batch.X), np.inf, batch.X + 0.0).view(
-        np.uint64
-    )  # one pattern for NaN, one for ±0
+def row_hashes(X: Array, labels: Array) -> Array:
+    odd = np.random.PCG64(0).random_raw(X.shape[1] + 1) | np.uint64(1)
+    bits = np.where(np.isnan(X), np.inf, X + 0.0).view(np.uint64)  # one pattern for NaN, one for ±0
     bits ^= bits >> np.uint64(32)
-    keys = np.einsum("nd,d->n", bits, odd[1:]) + (batch.labels + 2).astype(np.uint64) * odd[0]
-    return Sample(keys, batch.X, batch.labels, np.ones(len(keys)) if batch.weights is None else batch.weights)
+    return np.asarray(np.einsum("nd,d->n", bits, odd[1:]) + (labels + 2).astype(np.uint64) * odd[0])
+
+
+def _rows_of(batch: Batch) -> Sample:
+    X, soft = batch.X, np.empty((len(batch.labels), 0)) if batch.soft is None else batch.soft
+    keys = row_hashes(np.hstack([X, soft]) if soft.size else X, batch.labels)
+    return Sample(keys, X, batch.labels, np.ones(len(keys)) if batch.weights is None else batch.weights, soft)
 
 
 @attrs.frozen(eq=False)
@@ -139,7 +146,7 @@ class Sketch:
         high = np.where(self.high - self.low <= 16 * np.spacing(sizes), self.low, self.high)
         order = neutral_order(self.sample.X, self.sample.labels, self.low, high)
         share = self.sample.weights.sum() / self.totals.sum()
-        _, X, labels, weights = self.sample.take(order).scaled_to(self.totals * share)
+        _, X, labels, weights, soft = self.sample.take(order).scaled_to(self.totals * share)
         return Survey(
             X=X,
             labels=labels,
@@ -154,6 +161,7 @@ class Sketch:
             columns=np.arange(len(names)),
             counts=independent_counts(X, weights),
             steps=np.zeros(len(names)),
+            soft=soft if soft.size else None,
         )
 
 

@@ -29,6 +29,7 @@ class Survey:
         intervals: By place, where a column has wider ones: an array (2, any) of increasing values, and
             of what a cell from each value up to the next adds to the square of the step.
         pooled: By place, the code that stands for all of a column's rare levels.
+        soft: (s, K), the soft labels if there are any. `labels` are then the likeliest classes.
 
     Example:
         >>> def bind(self, survey, groups):  # in a family that has the option `typical`
@@ -50,6 +51,7 @@ class Survey:
     steps: Array
     intervals: Mapping[int, Array] = attrs.field(factory=dict)
     pooled: Mapping[int, int] = attrs.field(factory=dict)
+    soft: Array | None = None
     memo: dict[Any, Any] = attrs.field(factory=dict, init=False)  # a search fits dozens of models to it
 
     @property
@@ -86,9 +88,11 @@ class Survey:
     def sample(self, kept: Index = slice(None)) -> "Survey":
         """The survey of a data set that consists of the sampled rows, or of some of them."""
         X, labels, weights, counts = self.X[kept], self.labels[kept], self.weights[kept], self.counts[kept]
-        totals, rows = self.totals * (weights.sum() / self.totals.sum()), MemoryRows(cut(X, labels, weights))
+        soft = None if self.soft is None else self.soft[kept]
+        totals = self.totals * (weights.sum() / self.totals.sum())
+        rows = MemoryRows(cut(X, labels, weights, soft))
         return attrs.evolve(
-            self, X=X, labels=labels, weights=weights, counts=counts, rows=rows, totals=totals
+            self, X=X, labels=labels, weights=weights, counts=counts, rows=rows, totals=totals, soft=soft
         )
 
     def distinct(self, limit: int) -> list[Array]:

@@ -1,6 +1,6 @@
 """One generated example, and an objective for it that shares no code with the engine."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,15 +15,18 @@ from zmixfw.domains import Chart
 from zmixfw.engine import Fit, Objective, Point, Problem, Run
 from zmixfw.engine.state import Journal
 from zmixfw.kernels import Kernel, Support
-from zmixfw.kernels.ascent import STEP, Ascent
+from zmixfw.kernels.ascent import Ascent
+from zmixfw.kernels.gate import SLOPES
 from zmixfw.kernels.shortcuts import solver_for
 from zmixfw.model import MixtureModel
 from zmixfw.part import Part
+from zmixfw.testing.censoring import Censoring
 from zmixfw.testing.integrals import Integral, integrate
 from zmixfw.testing.strategies import LabelledData
 from zmixfw.trainers import Squarem, Trainer
 
 MAX_SLOPE = 1e-3  # for each row
+MAX_GAIN = 1e-7
 
 
 class CannotJudge(Exception):
@@ -60,7 +63,10 @@ class Expectation(NamedTuple):
 
 @attrs.frozen(eq=False, slots=False)
 class Case:
-    """The part under test, with parts of the other two kinds, data and a start."""
+    """The part under test, with parts of the other two kinds, data and a start.
+
+    `has_ordinary_restriction` says whether the family's `update` keeps a constraint on any ordinary example.
+    """
 
     part: Part = attrs.field(repr=False)
     situation: str
@@ -69,6 +75,12 @@ class Case:
     data: LabelledData
     start: MixtureModel
     classes: Array = attrs.field(repr=False)
+    has_ordinary_restriction: bool = attrs.field(default=False, repr=False)
+
+    @property
+    def may_restrict(self) -> bool:
+        """A bound that shows only at an extreme scale is a fault, and no constraint."""
+        return self.part.kind == "kernel" and (self.situation != "large" or self.has_ordinary_restriction)
 
     @property
     def kernel(self) -> Kernel:
@@ -77,6 +89,11 @@ class Case:
     @property
     def solver(self) -> Kernel:
         return solver_for(self.kernel, ())
+
+    @cached_property
+    def restricts(self) -> bool:
+        """Whether the family's `update` is seen to keep a constraint on these rows."""
+        return self.part.kind == "kernel" and self.problem().kernel_step.family_restricts
 
     @property
     def rng(self) -> np.random.Generator:
@@ -164,19 +181,21 @@ class Case:
         return self._optima
 
     def expectation(self, problem: Problem, point: Point) -> Expectation:
-        y, joint = self.data.y, point.weights * self.start.class_prior
-        mix = np.column_stack([point.r * point.weights, joint.sum(axis=1)])
-        resp = self.kernel.log_density(point.params, self.data.X) + log(mix).T[y]
+        X, y, n_classes = self.data.X, self.data.y, len(self.classes)
+        weights = np.tile(point.weights, (len(X), 1, 1))
+        if gate := self.kernel.gate():
+            weights = softmax(log(weights) + (gate.terms(X) @ point.params[SLOPES].T)[..., None], axis=1)
+        by_label = point.r * (y[:, None, None] == np.arange(n_classes))
+        joint = weights * np.where(y[:, None, None] < 0, self.start.class_prior, by_label)
+        resp = self.kernel.log_density(point.params, X) + log(joint.sum(axis=2))
         if is_soft(problem):
             terms, resp = logsumexp(resp, axis=1), softmax(resp, axis=1)
         else:
             terms, resp = problem.objective.assign(log_joint := np.ascontiguousarray(resp.T)), log_joint.T
-        priors = self.kernel.log_prior(point.params).sum() + problem.constraint.log_prior(
-            point.weights, point.r
-        )
-        labelled = resp.T @ (y[:, None] == np.arange(len(self.classes)))
-        counts = labelled + resp[y < 0].sum(axis=0)[:, None] * normalise(joint, 1, np.zeros_like(joint))
-        return Expectation(float(terms.sum() + priors), resp, counts, labelled)
+        priors = self.kernel.log_prior(point.params).sum() - problem.penalty(point.params)
+        priors += problem.constraint.log_prior(point.weights, point.r)
+        shares = resp[..., None] * normalise(joint, 2, np.zeros_like(joint))
+        return Expectation(float(terms.sum() + priors), resp, shares.sum(axis=0), shares[y >= 0].sum(axis=0))
 
     def q(self, params: Arrays, resp: Array) -> Array:
         """Each kernel's term of Q, plus its log prior, (M,)."""
@@ -193,33 +212,6 @@ class Case:
             judge_if(not is_searched, "the numerical search stalls, as at a kink or at a parameter's limit")
             raise
 
-    def require_flat(self, params: Arrays, resp: Array, what: str, frozen: Collection[str] = ()) -> None:
-        """Q plus the prior must have no slope in any free coordinate, by central differences."""
-        judge_if(not self.has_moving_edge, "the density's edge depends on its parameters")
-        here = self.q(params, resp)
-        for name, domain in self.kernel.domains().items():
-            if name not in frozen and (chart := Chart({name: domain}, params)).origin.size:
-                up, down = (
-                    np.array(
-                        [self.q(chart.from_free(chart.origin + move), resp) - here for move in sign * steps]
-                    )
-                    for steps in [STEP * np.eye(len(chart.tied))]
-                    for sign in (1, -1)
-                )
-                for side in (up, down):
-                    side[chart.tied] = side[chart.tied].sum(axis=1, keepdims=True)
-                slopes, bends = (
-                    abs(up - down) / (2 * STEP * resp.sum()),
-                    -(up + down) / (STEP**2 * resp.sum()),
-                )
-                # Along a very steep coordinate, a slope may leave nothing to gain.
-                steepest = np.where(slopes**2 > 1e-7 * bends, np.nan_to_num(slopes, posinf=0), 0).max(axis=0)
-                j = steepest.argmax()
-                require(
-                    steepest[j] < MAX_SLOPE,
-                    f"{what} has a slope of {steepest[j]:.3g} a row in {name!r} of kernel {j}",
-                )
-
     def density(self, j: int, params: Arrays | None = None) -> Callable[[Array], Array]:
         """The log-density of one kernel."""
         one = take(params or self.start.params, np.array([j]))
@@ -228,7 +220,22 @@ class Case:
     def integral(self, j: int, supports: list[Support], given: Array | None = None) -> Integral:
         X = self.data.X
         given = np.where(np.isnan(X), np.nanmedian(X, axis=0), X) if given is None else given
+        given = self.censoring.observed(given) if self.censoring else given
         return integrate(self.density(j), supports, X, X[self.data.clusters == j], given)
+
+    @cached_property
+    def censoring(self) -> Censoring | None:
+        """The column of events: as the family declares it, or else one that its density bears out."""
+        X, supports = self.data.X, self.kernel.supports(self.data.X.shape[1])
+        for column in (column for column, support in enumerate(supports) if support.values == "event"):
+            return Censoring(column, column - 1, 1)
+        near, density = X[self.data.clusters == self.chosen], self.density(self.chosen)
+        found = (
+            each
+            for each in Censoring.candidates(supports, X)
+            if not each.mismatch(density, supports, X, near)
+        )
+        return next(found, None)
 
     @cached_property
     def measure(self) -> tuple[list[Support], Integral]:
@@ -237,12 +244,13 @@ class Case:
         If it does not integrate to 1 as declared, the rows may show a narrower support on which it does.
         """
         declared, found = self.kernel.supports(self.data.X.shape[1]), []
+        declared = self.censoring.given(declared) if self.censoring else declared
         for supports in (declared, *_narrower(declared, self.data.X)):
             with suppress(ValueError):  # a density may refuse points that are off its true support
                 found.append((supports, self.integral(self.chosen, supports)))
                 if found[-1][1].is_one:
                     return found[-1]
-        for supports in filter(self._is_conditional, _with_covariates(declared)):
+        for supports in filter(self.is_conditional, _with_covariates(declared)):
             if (integral := self.integral(self.chosen, supports)).is_one:
                 return supports, integral
         found = found or [(declared, self.integral(self.chosen, declared))]
@@ -256,7 +264,8 @@ class Case:
             repeats & [support.values == "real" and not support.binds_rows for support in self.measure[0]]
         )
 
-    def _is_conditional(self, supports: list[Support]) -> bool:
+    def is_conditional(self, supports: list[Support]) -> bool:
+        """Whether the density depends on each of the columns that are given."""
         X, density = self.data.X, self.density(self.chosen)
         swapped = (
             np.where(np.arange(len(supports)) == column, X[::-1], X)

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 import numpy as np
+from hypothesis.strategies import SearchStrategy
 
 from zmixfw.compute.threads import hold_blas
 from zmixfw.constraints import Constraint
@@ -13,8 +14,10 @@ from zmixfw.kernels import Kernel
 from zmixfw.part import Part
 from zmixfw.registry import resolve
 from zmixfw.testing import density_properties as density
+from zmixfw.testing import draw_properties as draws
 from zmixfw.testing import family_properties as family
 from zmixfw.testing import fit_properties as fits
+from zmixfw.testing import kernel_scheme_properties as on_kernels
 from zmixfw.testing import scheme_properties as scheme
 from zmixfw.testing.case import CannotJudge, Case
 from zmixfw.testing.examples import Examples
@@ -31,8 +34,11 @@ _COMMON = [
 ]
 PROPERTIES: dict[str, list[Callable[[Case], None]]] = {
     "kernel": [
+        density.numbers_are_finite,
         density.density_is_accurate_far_out,
         density.density_is_normalised,
+        density.censored_rows_have_their_tails,
+        density.gradient_is_that_of_the_density,
         density.sampler_follows_density,
         density.missing_cells_are_integrated_out,
         density.filled_cells_are_typical,
@@ -44,6 +50,7 @@ PROPERTIES: dict[str, list[Callable[[Case], None]]] = {
         family.start_follows_responsibilities,
         family.helpers_suit_the_rows,
         family.update_reaches_the_optimum,
+        family.update_holds_in_many_columns,
         family.update_counts_the_prior,
         family.solver_holds_frozen_parameters,
         family.empty_kernels_do_no_harm,
@@ -59,6 +66,8 @@ PROPERTIES: dict[str, list[Callable[[Case], None]]] = {
         scheme.empty_kernels_keep_weights_valid,
         scheme.weight_count_is_right,
         scheme.fits_can_go_on,
+        on_kernels.proximal_step_is_the_optimum,
+        on_kernels.kernels_keep_the_constraint,
         *_COMMON,
     ],
     "trainer": [
@@ -70,6 +79,8 @@ PROPERTIES: dict[str, list[Callable[[Case], None]]] = {
         fits.phases_run_to_the_end,
         fits.frozen_parameters_stay,
         fits.fits_repeat_and_resume,
+        on_kernels.kernels_keep_the_constraint,
+        draws.draws_are_fresh_and_unbiased,
         *_COMMON,
     ],
 }
@@ -143,6 +154,12 @@ class Check:
             )
             details = f"\n  Usual cause: {self.holds.__doc__}\n  Smallest example: {case}" if case else ""
             return Outcome(self.name, "failed", f"{heading}: {what}{details}")
+        if (overflows := self.examples.overflows) and self.holds is density.numbers_are_finite:
+            return Outcome(
+                self.name, "failed", f"{heading}: {overflows[0]}\n  Usual cause: {self.holds.__doc__}"
+            )
+        if overflows and not cases:
+            return Outcome(self.name, "skipped", "the family's numbers are never finite")
         if not cases:
             return Outcome(
                 self.name, "failed", f"{heading}: it refuses every example: {self.examples.refusals[0]}"
@@ -155,7 +172,8 @@ class Check:
 def checks(
     part: Part,
     *,
-    data: DrawCluster | None = None,
+    data: DrawCluster | SearchStrategy[Any] | None = None,
+    kernel: Kernel | str | None = None,
     n_features: int | None = None,
     n_classes: int | None = None,
     classes: Sequence[Any] | None = None,
@@ -167,7 +185,9 @@ def checks(
     Args:
         part: An instance.
         data: A function of a NumPy `Generator` and a count that draws the rows (count, d) of one cluster.
-            Default: skewed clusters within the family's supports, some of them wide or large in scale.
+            Or a Hypothesis strategy of such rows, or of `LabelledData`. Default: skewed clusters within the
+            family's supports, some of them wide or large in scale.
+        kernel: The family with which a scheme or a trainer is tried. Default: Gaussians.
         n_features: The d of that default. Default: 1 to 3, and 12.
         n_classes: K. The classes are 0 to K − 1. Default: up to 4, as far as the part accepts.
         classes: Instead, the labels, for a scheme whose options name them.
@@ -184,7 +204,10 @@ def checks(
         raise ValueError(
             f"skip names {sorted(unknown)}, but the properties are {[p.__name__ for p in properties]}."
         )
-    examples = Examples(part, data, n_features, n_classes if classes is None else classes, max_examples)
+    family_used = None if kernel is None else resolve(Kernel, kernel)
+    examples = Examples(
+        part, data, family_used, n_features, n_classes if classes is None else classes, max_examples
+    )
     return [Check(holds, examples, holds.__name__ not in skip) for holds in properties]
 
 

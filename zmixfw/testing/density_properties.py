@@ -1,6 +1,7 @@
 """Properties of a family's density. Each docstring says what usually causes a failure."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from zmixfw.arrays import Array, take
 from zmixfw.domains import Chart
 from zmixfw.kernels import Support
-from zmixfw.kernels.ascent import derivatives
+from zmixfw.kernels.ascent import STEP, Ascent, best_step, derivatives
 from zmixfw.kernels.shortcuts import evaluator_for
 from zmixfw.testing.case import CannotJudge, Case, judge_if, require, require_close
 from zmixfw.testing.integrals import Integral
@@ -19,6 +20,14 @@ ATOMS = "the rows have spikes or steps"
 UNRELIABLE = "the numerical integral is not reliable"
 
 
+def numbers_are_finite(case: Case) -> None:
+    """An exponential, a power or a factorial overflows. Work in logarithms."""
+    params, X, solver = case.start.params, case.data.X, case.solver
+    require(not np.isnan(case.kernel.log_density(params, X)).any(), "log_density gives NaN")
+    for name, sums in solver.statistics(params, X, case.resp).items():
+        require(np.isfinite(sums).all(), f"statistics gives NaN or infinity in {name!r}")
+
+
 def density_is_normalised(case: Case) -> None:
     """A constant or a column is missing from log_density, or `support` is not the density's."""
     integral = case.measure[1]
@@ -26,6 +35,35 @@ def density_is_normalised(case: Case) -> None:
     # An unbiased estimate of 1 is hardly ever huge, however noisy it is.
     judge_if(integral.is_reliable or integral.total > 1e3, UNRELIABLE)
     require(integral.is_one, f"the density integrates to {integral.total:.3g}")
+
+
+def censored_rows_have_their_tails(case: Case) -> None:
+    """log_density ignores the column of events, or another column that it says it is conditional on."""
+    X, supports = case.data.X, case.kernel.supports(case.data.X.shape[1])
+    if case.censoring:
+        near = X[case.data.clusters == case.chosen]
+        mismatch = case.censoring.mismatch(case.density(case.chosen), supports, X, near)
+        return require(not mismatch, mismatch)
+    judge_if(any(support.values == "given" for support in supports), "the family is not conditional")
+    judge_if(not case.kernel.gate(), "the covariates act on the weights")
+    return require(case.is_conditional(supports), "the density does not depend on a column that is given")
+
+
+def gradient_is_that_of_the_density(case: Case) -> None:
+    """log_density_gradient has a slip, or is in free coordinates where it must be in the parameter's own."""
+    params, X = case.start.params, case.data.X
+    judge_if(
+        exact := case.kernel.log_density_gradient(params, X), "the family defines no log_density_gradient"
+    )
+    judge_if(case.situation != "large", "differences are not accurate at this scale")
+    for name in exact:
+        chart, log_density = (
+            Chart({name: case.kernel.domains()[name]}, params),
+            partial(case.kernel.log_density, X=X),
+        )
+        found = Ascent(family=case.kernel).scores(chart, X)
+        truth = derivatives(log_density, chart, best_step(log_density, chart))
+        require_close({name: found}, {name: truth}, "against finite differences", 1e-2)
 
 
 def density_is_accurate_far_out(case: Case) -> None:
@@ -76,8 +114,9 @@ def sampler_follows_density(case: Case) -> None:
     params, kernels = case.start.params, np.arange(N_DRAWS * case.start.n_kernels) % case.start.n_kernels
     drawn = _optional(case.kernel.sample, params, kernels, case.rng)
     require(drawn.shape == (len(kernels), case.data.X.shape[1]), f"the draws have the shape {drawn.shape}")
-    _require_seeded(lambda rng: case.kernel.sample(params, kernels[:200], rng))
     supports, integral = case.measure
+    judge_if(any(support.values != "given" for support in supports), "every column is given")
+    _require_seeded(lambda rng: case.kernel.sample(params, kernels[:200], rng))
     judge_if(not case.atoms.any(), ATOMS)
     judge_if(
         not any("given" in (support.values, support.total) for support in supports),
@@ -97,6 +136,7 @@ def _gap(case: Case, j: int, n_more: int = 0) -> tuple[Array, int, Integral]:
     judge_if(columns := [c for c in columns if not case.atoms[c]], ATOMS)
     column = columns[-1 - case.data.seed % min(len(columns), 3)]
     row = case.data.X[case.data.clusters == case.chosen][:1].copy()
+    row = case.censoring.observed(row) if case.censoring else row
     row[0, [column, *[c for c in columns if c != column][:n_more]]] = np.nan
     alone = [support if c == column else Support(values="given") for c, support in enumerate(supports)]
     return row, column, case.integral(j, alone, row)
@@ -183,7 +223,10 @@ def parameter_count_is_right(case: Case) -> None:
         rank, claimed = int((sizes > 1e-6).sum()), case.kernel.n_parameters(params, frozen)
         who = "one kernel claims" if count == 1 else f"{count} kernels claim"
         where = f" with {frozen[0]!r} frozen" if frozen else ""
-        require(rank == claimed, f"{who} {claimed} parameters{where}, but its density has {rank}")
+        require(
+            rank == claimed or (case.restricts and claimed < rank),
+            f"{who} {claimed} parameters{where}, but its density has {rank}",
+        )
 
 
 def _singular_values(case: Case, chart: Chart) -> Array:
@@ -191,7 +234,9 @@ def _singular_values(case: Case, chart: Chart) -> Array:
     points = integral.points[integral.shares > 1e-9][: 256 + 3 * width]
     judge_if(len(points) > 2 * width, UNRELIABLE)
     points = np.vstack([points, case.data.X[:: -(-len(case.data.X) // 256)]])
-    slopes = derivatives(lambda moved: case.kernel.log_density(moved, points), chart)
+    log_density = partial(case.kernel.log_density, X=points)
+    judge_if(not width or best_step(log_density, chart) == STEP, "the density is in single precision")
+    slopes = derivatives(log_density, chart)
     slopes[~np.isfinite(slopes)] = 0
     slopes = slopes / (1 + np.linalg.norm(slopes, axis=0))  # or else far rows would drown the others
     directions = [slopes[~chart.tied] * (np.arange(n_kernels) == j) for j in range(n_kernels)]

@@ -1,16 +1,25 @@
 """Properties of a family's starts and updates. Each docstring says what usually causes a failure."""
 
 from collections.abc import Collection
+from typing import cast
 
+import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, add, take
 from zmixfw.domains import Chart
+from zmixfw.fitting.setup import bind
+from zmixfw.kernels import Kernel
 from zmixfw.kernels.ascent import Ascent, derivatives
+from zmixfw.kernels.probes import settles_on_a_slope
 from zmixfw.kernels.shortcuts import solver_for
 from zmixfw.testing.case import CannotJudge, Case, judge_if, require, require_close
+from zmixfw.testing.optimality import require_optimal
+from zmixfw.testing.strategies import data_from
 
 MAX_UPDATES = 60
+MANY_COLUMNS = 40
+MANY_WORDS = 5000
 FEW_ROWS = 0.1  # with so little weight, even a weak prior decides the update
 
 
@@ -30,6 +39,7 @@ def start_follows_responsibilities(case: Case) -> None:
         )
     judge_if(resp.shape[1] > 1, "there is one kernel")
     judge_if(_kernels_differ(case), "all the kernels are alike")
+    judge_if(not case.restricts, "the family's constraint may put the kernels in an order of its own")
     judge_if(
         case.kernel.n_parameters(params) and not case.has_moving_edge, "the family has no place to learn"
     )
@@ -60,7 +70,7 @@ def helpers_suit_the_rows(case: Case) -> None:
     kernel.check_shapes(params)
     points, collapsed = kernel.embed(survey), kernel.collapsed(params, np.full(n_kernels, 1000))
     require(points.ndim == 2 and len(points) == len(survey.X), f"embed gives the shape {points.shape}")
-    is_spread = np.ptp(points, axis=0).any() or not _kernels_differ(case)
+    is_spread = np.ptp(points, axis=0).any() or not _kernels_differ(case) or not kernel.n_parameters(params)
     require(np.isfinite(points).all() and is_spread, "embed gives NaN, or one point")
     screens = kernel.screens(survey)
     require(screens.shape == survey.low.shape and screens.dtype == bool, f"screens gives {screens}")
@@ -95,13 +105,37 @@ def _climb(case: Case, resp: Array, frozen: Collection[str] = ()) -> None:
         value, gain = (new := case.q(params, resp).sum()), new - value
         require(gain >= -1e-9 * (abs(value) + resp.sum()), f"{where}Q plus the prior fell by {-gain:.3g}")
         if gain < 1e-12 * resp.sum():
-            return case.require_flat(params, resp, f"{where}the update stops where Q plus the prior", frozen)
+            return require_optimal(
+                case, params, resp, f"{where}the update stops where Q plus the prior", frozen
+            )
     raise CannotJudge("the updates did not settle")
 
 
 def update_reaches_the_optimum(case: Case) -> None:
     """An update has a slip in its formula, or a floor or a prior that is not the one in log_prior."""
     _climb(case, case.resp)
+
+
+def update_holds_in_many_columns(case: Case) -> None:
+    """A floor that is harmless in a few columns, as on a probability or a determinant, is not in many."""
+    judge_if(case.situation == "wide", "it needs the kit's own rows")
+    judge_if(
+        case.solver.tags.update_is_safe and not isinstance(case.solver, Ascent), "the update is a proposal"
+    )
+    judge_if(not case.has_ordinary_restriction, "the update keeps a constraint")
+    judge_if(case.kernel.n_parameters(case.start.params), "the update has nothing to move")
+    family, X = cast(Kernel, case.part), case.data.X
+    stats = case.solver.statistics(case.start.params, X, case.resp)
+    is_linear = max(sums[0].size for sums in stats.values()) < 4 * X.shape[1]
+    are_words = is_linear and all(support.values == "whole" for support in family.supports(X.shape[1]))
+    supports = family.supports(MANY_WORDS if are_words else MANY_COLUMNS)
+    data = data_from(0, 128, 1, case.start.n_kernels, supports, None, "small")
+    bound = bind(family.resolved(survey := data.survey()).kernel, survey, data.n_clusters)
+    resp = attrs.evolve(case, data=data).resp
+    require(
+        not settles_on_a_slope(solver_for(bound, ()), data.X, resp),
+        f"in {data.X.shape[1]} columns of small values, the update stops where Q still has a slope",
+    )
 
 
 def update_counts_the_prior(case: Case) -> None:
@@ -130,7 +164,7 @@ def empty_kernels_do_no_harm(case: Case) -> None:
     new, alone = solver.update(params, stats), solver.update(take(params, slice(-1)), take(stats, slice(-1)))
     if all(np.isfinite(values[-1]).all() for values in new.values()):
         require(_is_inside(case, new), f"the empty kernel gets {take(new, np.array(-1))}")
-    if case.kernel.is_separable:
+    if case.kernel.is_separable and not (case.restricts or case.has_ordinary_restriction):
         require_close(take(new, slice(-1)), alone, "beside an empty kernel", 1e-4)
 
 

@@ -11,12 +11,17 @@ import attrs
 import numpy as np
 from sklearn.base import clone
 
-from zmixfw.arrays import Arrays
+from zmixfw.arrays import Array, Arrays
 from zmixfw.constraints import Shared
 from zmixfw.constraints.base import starting_r
+from zmixfw.constraints.weights import numerical_tangent
+from zmixfw.domains import Chart
 from zmixfw.engine import Fit, Point, Problem
 from zmixfw.engine.state import Journal, Mark
+from zmixfw.kernels.ascent import STEP
+from zmixfw.kernels.gate import SLOPES
 from zmixfw.testing.case import MAX_SLOPE, Case, is_soft, judge_if, require, require_close
+from zmixfw.testing.optimality import require_optimal
 from zmixfw.testing.scheme_properties import require_best
 
 
@@ -30,7 +35,7 @@ def weights_equal_repetition(case: Case) -> None:
     """A statistic or an update counts rows, or ignores the size of the weights that it is given."""
     judge_if(
         all(run_problem.is_monotone for run_problem, _ in case.runs(case.long_fit)),
-        "the trainer is not monotone",
+        "the trainer may draw, and a row then gets one draw whatever its weight",
     )
     judge_if(case.solver.tags.update_is_safe or case.situation != "large", "a search magnifies rounding here")
     data, weights = case.data, case.rng.integers(1, 4, len(case.data.X))
@@ -98,9 +103,8 @@ def steps_make_progress(case: Case) -> None:
         and len(case.long_fit.runs[0].history) > 1
     )
     if is_plain and not case.constraint.defines("update") and ((start > 0).sum(axis=0) > 1).any():
-        require(
-            not np.isin(_values(case.long_fit)["weights"].round(9), start.round(9)).all(), "no weight moves"
-        )
+        ends = np.vstack([run.state.point.weights for run in case.long_fit.runs])
+        require(not np.isin(ends.round(9), start.round(9)).all(), "no weight moves")
     for problem, run in case.runs(case.long_fit):
         require(len(run.history) <= max(problem.max_iter, 25) + 1, "a run goes on past max_iter")
 
@@ -130,8 +134,25 @@ def converged_fit_is_stationary(case: Case) -> None:
     for problem, point in case.optima():
         truth = case.expectation(problem, point)
         with case.sparing_the_search():
-            case.require_flat(point.params, truth.resp, "the objective still")
-        _require_settled(problem, point, truth.counts, truth.labelled_counts)
+            require_optimal(case, point.params, truth.resp, "the objective still", (), problem.restrictions)
+        counts = _gated_counts(case, problem, point, truth.counts) if problem.gate else truth.counts
+        _require_settled(problem, point, counts, truth.labelled_counts)
+
+
+def _gated_counts(case: Case, problem: Problem, point: Point, counts: Array) -> Array:
+    """Require that the gate has no slope. Return rows that pull on the weights as the objective does."""
+
+    def objective(params: Arrays, weights: Array) -> float:
+        value = case.expectation(problem, Point(params, weights, point.r)).objective
+        return value - problem.constraint.log_prior(weights, point.r)
+
+    chart = Chart({SLOPES: case.kernel.domains()[SLOPES]}, point.params)
+    for move in STEP * np.eye(chart.origin.size).reshape(-1, *chart.origin.shape):
+        up, down = (objective(chart.from_free(chart.origin + step), point.weights) for step in (move, -move))
+        slope = abs(up - down) / (2 * STEP * counts.sum())
+        require(slope < MAX_SLOPE, f"the objective still has a slope of {slope:.3g} a row in {SLOPES!r}")
+    rows, costs = numerical_tangent(partial(objective, point.params), point.weights)
+    return np.asarray((point.weights * (counts.sum(axis=0) - costs) + rows).clip(0))
 
 
 def _require_settled(problem: Problem, point: Point, counts: Any, labelled: Any) -> None:
@@ -155,13 +176,16 @@ def z_model_is_stationary_when_shared(case: Case) -> None:
         (problem.replace(constraint=Shared()), attrs.evolve(point, r=np.ones_like(point.r)))
         for problem, point in case.optima()
         if np.isin(point.r, (0, 1)).all() and is_soft(problem) and not problem.constraint.defines("log_prior")
+        if not problem.restrictions and not problem.gate and not case.restricts
         if problem.constraint.n_parameters(point.weights) == Shared().n_parameters(point.weights)
     ]
-    judge_if(plain, "it needs the likelihood, a mask of 0 and 1, and free weights without a prior")
+    judge_if(
+        plain, "it needs the likelihood, a mask of 0 and 1, free kernels, and free weights without a prior"
+    )
     for problem, point in plain:
         truth = case.expectation(problem, point)
         with case.sparing_the_search():
-            case.require_flat(point.params, truth.resp, "the shared model")
+            require_optimal(case, point.params, truth.resp, "the shared model")
         slope = abs(truth.counts - point.weights * truth.counts.sum(axis=0)).max() / len(case.data.X)
         require(slope < MAX_SLOPE, f"the shared model has a slope of {slope:.3g} a row in a weight")
 

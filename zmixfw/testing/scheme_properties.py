@@ -10,7 +10,7 @@ from zmixfw.constraints import Constraint
 from zmixfw.constraints.base import even_weights, starting_r
 from zmixfw.constraints.weights import degrees_of_freedom
 from zmixfw.engine import Point
-from zmixfw.testing.case import MAX_SLOPE, CannotJudge, Case, judge_if, require
+from zmixfw.testing.case import MAX_GAIN, MAX_SLOPE, CannotJudge, Case, judge_if, require
 
 NUDGE = 1e-3
 
@@ -50,6 +50,21 @@ def require_best(
         )
 
 
+def _require_unbeaten(
+    what: str, counts: Array, respond: Callable[[Array], Array], prior: Callable[[Array], float]
+) -> None:
+    """Nor may the answer to sharper or flatter counts suit them better, as if an update stopped short."""
+
+    def value(given: Array) -> float:
+        answer = respond(given)
+        return float(xlogy(counts, answer.clip(1e-300)).sum()) + prior(answer)
+
+    bar = value(counts)
+    for power in (0.97, 1.01, 1.03, 1.1, 1.3, 2):
+        gain = (value(counts.mean() * (counts / counts.mean()) ** power) - bar) / counts.sum()
+        require(not gain > 10 * MAX_GAIN, f"its {what} for other counts would gain {gain:.3g} a row")
+
+
 def _settled(update: Callable[[Array, Array], Array], start: Array, counts: Array) -> Array:
     for _ in range(300):
         if abs((new := update(start, counts)) - start).max() < 1e-10:
@@ -75,6 +90,8 @@ def updates_reach_their_optimum(case: Case) -> None:
 
         require_best("the weight", counts, best_weights, lambda given: scheme.log_prior(given, r))
         require_best("the r", counts, best_r, lambda given: scheme.log_prior(weights, given))
+        _require_unbeaten("weights", counts, best_weights, lambda given: scheme.log_prior(given, r))
+        _require_unbeaten("r", counts, best_r, lambda given: scheme.log_prior(weights, given))
 
 
 def empty_kernels_keep_weights_valid(case: Case) -> None:

@@ -8,10 +8,14 @@ import numpy as np
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, Arrays
 from zmixfw.compute.rows import MemoryRows, cut
+from zmixfw.constraints import Combined, Constraint, KernelConstraint
 from zmixfw.domains import Chart
+from zmixfw.engine import Point, Problem
+from zmixfw.fitting.preparation import beside_covariates
 from zmixfw.fitting.setup import bind
+from zmixfw.init.ordering import in_schemes_order
 from zmixfw.kernels import Kernel, Support
 from zmixfw.kernels.base import check_names
 from zmixfw.kernels.support import grouped
@@ -99,21 +103,37 @@ def data_from(
     cluster: DrawCluster | None,
     situation: str,
 ) -> LabelledData:
-    """If "large", values are in the tens of thousands or, in a bounded support, clusters are tight."""
+    """If "large", values are in the tens of thousands or, in a bounded support, clusters are tight.
+
+    If "small", all clusters are narrow, and if "uneven", each is narrower than the last.
+    """
     rng, large = np.random.default_rng(seed), situation == "large"
     blocks = [
         cluster(rng, size) if cluster else _cluster(rng, size, supports, large) for _ in range(n_clusters)
     ]
-    X = np.vstack([np.asarray(block, dtype=float).reshape(size, -1) for block in blocks])
-    clusters = np.repeat(np.arange(n_clusters), size)
+    if situation in ("small", "uneven"):
+        is_real = np.array([support == Support() for support in supports] or True)
+        scales = 0.05 + np.zeros(n_clusters) if situation == "small" else 4.0 ** -np.arange(n_clusters)
+        blocks = [
+            np.where(is_real, _narrowed(block, scale), block)
+            for block, scale in zip(blocks, scales, strict=True)
+        ]
+    X = np.vstack([np.asarray(block, dtype=float).reshape(len(block), -1) for block in blocks])
+    clusters = np.repeat(np.arange(n_clusters), list(map(len, blocks)))
     y = np.where(rng.random(len(X)) < 0.5, clusters, rng.integers(n_classes, size=len(X))) % n_classes
     if situation == "unlabelled":
         y[rng.random(len(X)) < 1 / 3] = -1
     y[:n_classes] = np.arange(n_classes)
     if situation == "gaps":
-        may_lack = True if cluster else np.array([support.values != "given" for support in supports])
+        may_lack = (
+            True if cluster else np.array([support.values not in ("given", "event") for support in supports])
+        )
         X[1:][(rng.random(X[1:].shape) < 0.15) & may_lack] = np.nan
     return LabelledData(X, y, clusters, seed)
+
+
+def _narrowed(block: Array, scale: float) -> Array:
+    return np.asarray(block.mean(axis=0) + scale * (block - block.mean(axis=0)))
 
 
 def _cluster(rng: np.random.Generator, size: int, supports: Sequence[Support], large: bool) -> Array:
@@ -135,6 +155,8 @@ def _cluster(rng: np.random.Generator, size: int, supports: Sequence[Support], l
 
 def _squeeze(cells: Array, support: Support, scale: float, rng: np.random.Generator) -> Array:
     """Map real numbers into a support."""
+    if support.values == "event":
+        return np.asarray(rng.random(cells.shape) < 0.7, dtype=float)
     low, high = (0, 2) if support.values == "seen" else (support.low, support.high)
     is_whole = support.values in ("whole", "seen")
     low, high = (low + 1, high - 1) if is_whole and support.open else (low, high)
@@ -181,27 +203,61 @@ def made_valid(z: Array, shift: int) -> Array:
 
 
 @st.composite
-def starting_models(draw: st.DrawFn, kernel: Kernel | str, data: LabelledData) -> MixtureModel:
+def starting_models(
+    draw: st.DrawFn, kernel: Kernel | str, data: LabelledData, constraint: Constraint | str = "shared"
+) -> MixtureModel:
     """Models with a kernel near each cluster of `data`, jittered in every parameter, and random weights.
+
+    The kernels keep the `constraint`, and any that is written into the family's `update`.
 
     Example:
         >>> models = labelled_data().flatmap(lambda data: starting_models("full", data))
     """
-    return start_from(draw(seeds), kernel, data)
+    return start_from(draw(seeds), kernel, data, resolve(Constraint, constraint))
 
 
-def start_from(seed: int, kernel: Kernel | str, data: LabelledData) -> MixtureModel:
-    rng = np.random.default_rng(seed)
-    bound = bind(resolve(Kernel, kernel).resolved(survey := data.survey()).kernel, survey, data.n_clusters)
-    resp = (data.clusters[:, None] == np.arange(data.n_clusters)) + 0.02 * rng.random(
-        (len(data.X), data.n_clusters)
-    )
-    params = bound.init(data.X, resp)
+class NotFinite(ValueError):
+    """A family gives NaN or infinity on rows in its support."""
+
+
+def start_from(seed: int, kernel: Kernel | str, data: LabelledData, constraint: Constraint) -> MixtureModel:
+    rng, survey, X, n_kernels = np.random.default_rng(seed), data.survey(), data.X, data.n_clusters
+    family = beside_covariates(resolve(Kernel, kernel), constraint, survey).resolved(survey).kernel
+    bound = bind(family, survey, n_kernels)
+    resp = (data.clusters[:, None] == np.arange(n_kernels)) + 0.02 * rng.random((len(X), n_kernels))
+    params = bound.init(X, resp)
     check_names(bound, params, "init returned")
+    _check_finite(bound, params, X, resp)
     chart = Chart(bound.domains(), params)
     jitter = 0.2 * rng.normal(size=chart.origin.shape)
-    moved = chart.from_free(chart.origin + np.where(chart.tied, jitter[0], jitter))
+    weights = rng.dirichlet(np.full(n_kernels, 5.0), data.n_classes).T
+    on_kernels = [scheme for scheme in constraint.members() if isinstance(scheme, KernelConstraint)]
+    problem = Problem(
+        rows=survey.rows,
+        survey=survey,
+        kernel=bound,
+        constraint=Combined(parts=on_kernels),
+        n_kernels=n_kernels,
+        classes=np.arange(data.n_classes),
+        class_prior=np.bincount(known := data.y[data.y >= 0]) / len(known),
+    )
+    if problem.kernel_step.family_restricts:  # only its own update knows what is allowed
+        moved = bound.update(params, bound.statistics(params, X, resp * rng.exponential(size=resp.shape)))
+    else:
+        moved = chart.from_free(chart.origin + np.where(chart.tied, jitter[0], jitter))
     # Where a parameter bounds the density, a jitter could leave rows outside.
-    params = moved if np.isfinite(bound.log_density(moved, data.X)).all() else params
-    weights = rng.dirichlet(np.full(data.n_clusters, 5.0), data.n_classes).T
-    return MixtureModel(bound, params, weights, np.bincount(known := data.y[data.y >= 0]) / len(known))
+    params = moved if np.isfinite(bound.log_density(moved, X)).all() else params
+    return problem.model(
+        problem.admitted(in_schemes_order(problem, Point(params, weights, np.ones(weights.shape))))
+    )
+
+
+def _check_finite(kernel: Kernel, params: Arrays, X: Array, resp: Array) -> None:
+    size = f"on values of up to {np.nanmax(abs(X)):.3g} in {X.shape[1]} columns"
+    for name in (name for name, values in params.items() if not np.isfinite(values).all()):
+        raise NotFinite(f"init gives NaN or infinity in {name!r}, {size}")
+    if (
+        not ((densities := kernel.log_density(params, X)) < np.inf).all()
+        or np.isinf(densities).all(axis=1).any()
+    ):
+        raise NotFinite(f"log_density gives NaN or infinity, {size}")

@@ -42,6 +42,8 @@ class LambdaAveraging(Trainer):
                 f"λ-averaging needs a constraint with a 'lam' option; {name_of(problem.constraint)} "
                 "has none. Use constraint='aprbf'."
             )
+        if problem.gate:
+            raise ValueError("λ-averaging makes one mixture of several, which covariates do not allow.")
 
     def fit(self, problem: Problem, start: Point | None = None) -> Fit:
         self.check(problem)

@@ -56,10 +56,10 @@ def _both_sides(evaluator: Evaluator, joint: Array, batch: Batch) -> _Sides:
     for start, stop in (span for span in batch.runs if batch.labels[span[0]] >= 0):
         for rows in slices(start, stop, min(evaluator.block_rows, max(CACHE_VALUES // len(joint), 64))):
             densities, summarise = evaluator(batch.X[rows], slice(None))
-            sides = (
-                densities + given_class[:, batch.labels[start], None],
-                np.add(densities, overall, out=densities),
-            )
+            log_mix = given_class[:, batch.labels[start], None]
+            if batch.soft is not None:
+                log_mix = log(joint @ batch.soft[rows].T)
+            sides = densities + log_mix, np.add(densities, overall, out=densities)
             terms = softmax(sides[0]) - softmax(sides[1])
             if batch.weights is not None:
                 for values in (terms, *sides):
@@ -122,7 +122,21 @@ class Discriminative(Trainer):
         )
         return f"{type(self).__name__}({penalty})"
 
+    def check(self, problem: Problem) -> None:
+        if problem.gate:
+            raise ValueError("The discriminative trainer takes no covariates. Use 'squarem'.")
+        if self.sparsity is None:
+            return
+        if (form := problem.kernel.log_linear()) is None or not form.splines.columns:
+            raise ValueError(
+                f"sparsity needs a family that defines log_linear, such as 'log-spline'; "
+                f"got {problem.kernel.in_words()}."
+            )
+        if problem.frozen or problem.restrictions:
+            raise ValueError("With sparsity, all the parameters move, so none can be frozen or constrained.")
+
     def fit(self, problem: Problem, start: Point | None = None) -> Fit:
+        self.check(problem)
         if self.trainer is None:
             first = Trainer().fit(problem.replace(max_iter=0), start)
         else:
@@ -147,7 +161,9 @@ class Discriminative(Trainer):
                 if member_problem.solver.tags.update_is_safe and len(problem.classes) > 1
                 else {}
             )
-            if domains := {name: domain for name, domain in problem.free_domains.items() if name in movable}:
+            step = problem.kernel_step
+            domains = {name: domain for name, domain in step.unrestricted.items() if name in movable}
+            if domains and not step.family_restricts:
                 objective = Conditional(chart=Chart(domains, point.params), stiffness=self.stiffness)
                 runs.append(run(problem.replace(objective=objective), self._climb, point))
                 member = attrs.evolve(

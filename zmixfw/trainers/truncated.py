@@ -41,6 +41,10 @@ class Truncated(Trainer):
     def validate(self) -> None:
         check_number("width", self.width, 2, whole=True)
 
+    def check(self, problem: Problem) -> None:
+        if problem.has_row_weights:
+            raise ValueError("The truncated trainer takes neither covariates nor soft labels. Use 'squarem'.")
+
     def objective(self) -> Objective:
         return Shortlisted(width=self.width)
 
@@ -68,7 +72,8 @@ class Automatic(Squarem):
 
     def fit(self, problem: Problem, start: Point | None = None) -> Fit:
         usable = (starting_r(problem.constraint, problem.n_kernels, problem.classes) > 0).sum(axis=0)
-        if usable.mean() < MANY_KERNELS or usable.mean() * problem.survey.totals.sum() < MANY_PAIRS:
+        is_small = usable.mean() < MANY_KERNELS or usable.mean() * problem.survey.totals.sum() < MANY_PAIRS
+        if is_small or problem.has_row_weights:
             self.check(problem)
             return self.fit_from(problem, start or self.start(problem), renumbers=start is None)
         truncated, survey = Truncated(), problem.survey

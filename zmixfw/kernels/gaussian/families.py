@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from contextlib import suppress
 from functools import reduce
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from zmixfw.arrays import Array, Arrays, add, distinct, slices
+from zmixfw.arrays import Array, Arrays, add, distinct, per_kernel, slices
 from zmixfw.domains import Domains, Positive, PositiveDefinite, Real
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Evaluator
@@ -17,6 +17,7 @@ from zmixfw.kernels.gaussian.forms import ALTERNATIONS, Form
 from zmixfw.kernels.gaussian.full_pass import FullPass
 from zmixfw.kernels.gaussian.moments import GaussianPass, recentre
 from zmixfw.kernels.gaussian.prior import COLLAPSED, ScaledKernel
+from zmixfw.kernels.surrogates import Quadratic, Spread, Surrogate
 from zmixfw.survey import Survey, observed_mean
 
 FAINT = 1e-3  # rows
@@ -87,14 +88,20 @@ class Gaussian(ScaledKernel):
         sound = self._is_sound(new)
         return new if sound.all() else np.where(sound[:, None, None], new, old)
 
+    def _with_pseudo_rows(
+        self, old: Array, scatter: Array, counts: Array, is_start: bool = False
+    ) -> tuple[Array, Array]:
+        if not self.pseudo_rows:
+            # A pull towards the old spread settles what a kernel's rows leave open, and moves no optimum.
+            return scatter + FAINT * old, counts + FAINT
+        is_sized = is_start and self.form.volume == "V"
+        sizes = self.best_sizes(scatter, counts[:, None]) if is_sized else self.sizes_for(old)
+        return scatter + np.multiply.outer(
+            self.pseudo_rows * sizes, self.prior_scale
+        ), counts + self.pseudo_rows
+
     def _shared_spread(self, old: Array, scatter: Array, counts: Array, is_start: bool) -> Array:
-        if self.pseudo_rows:
-            is_sized = is_start and self.form.volume == "V"
-            sizes = self.best_sizes(scatter, counts[:, None]) if is_sized else self.sizes_for(old)
-            scatter = scatter + np.multiply.outer(self.pseudo_rows * sizes, self.prior_scale)
-            counts = counts + self.pseudo_rows
-        else:  # a pull towards the old spread settles what a kernel's rows leave open, and moves no optimum
-            scatter, counts = scatter + FAINT * old, counts + FAINT
+        scatter, counts = self._with_pseudo_rows(old, scatter, counts, is_start)
         columns, new = self.varying(np.arange(old.shape[1])), np.array(old)
         places = (slice(None), columns[:, None], columns) if self.has_matrix else (slice(None), columns)
         with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
@@ -176,6 +183,44 @@ class Gaussian(ScaledKernel):
             compact = self._estimate_spread(self._compact(spread), stats["second"], stats.get("rows", counts))
             spread = self._stored(compact, means.shape[1])
         return {"means": means, self.spread: spread}
+
+    def surrogate(self, params: Arrays, stats: Arrays, name: str) -> Surrogate | None:
+        if name == self.spread:
+            return self._spread_surrogate(params[name], stats)
+        if name != "means":
+            return None
+        means, counts = params["means"], stats["count"] + FAINT
+        target, spread = means + stats["first"] / counts[:, None], self._compact(params[self.spread])
+        if self.has_matrix:
+            return Quadratic.of(means, target, counts[:, None, None] * np.linalg.inv(spread))
+        variances = self.with_constants(spread, means.shape[1])
+        return Quadratic(start=means, target=target, weights=counts[:, None] / variances)
+
+    def _spread_surrogate(self, spreads: Array, stats: Arrays) -> Surrogate | None:
+        """It leaves out constant columns, and has one kernel if all have the same spread."""
+        scatter, rows = stats["second"], stats.get("rows", stats["count"])
+        d = scatter.shape[1]
+        if not len(columns := self.varying(np.arange(d))):
+            return None
+        if self.form.is_pooled:
+            scatter, rows = scatter.sum(axis=0, keepdims=True), rows.sum(keepdims=True)
+        old = self._compact(spreads[: len(rows)])
+        scatter, rows = self._with_pseudo_rows(
+            old if self.has_matrix else self.with_constants(old, d), scatter, rows
+        )
+        target = scatter / per_kernel(rows, scatter)
+        target = self._stored(target[:, columns].mean(axis=1) if self.is_round else target, d)
+        places: Any = (slice(None), *np.ix_(*[columns] * (spreads.ndim - 1)))
+        start = spreads[: len(rows)][places]
+        if spreads.ndim < 3:
+            rows = per_kernel(rows, start) * np.full(start.shape, len(columns) if self.is_round else 1)
+
+        def stored(values: Array) -> Array:
+            new = np.array(spreads)
+            new[places] = values
+            return new
+
+        return Spread(start=start, target=target[places], weights=rows, stored=stored)
 
     def n_parameters(self, params: Arrays, frozen: Collection[str] = ()) -> int:
         d = params["means"].shape[1] - len(self.constant_columns)

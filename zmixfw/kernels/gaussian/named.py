@@ -2,13 +2,15 @@
 
 from typing import ClassVar
 
+import attrs
 import numpy as np
 
-from zmixfw.arrays import Array
+from zmixfw.arrays import Array, Arrays
 from zmixfw.domains import Domains
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.gaussian.families import FullGaussian
 from zmixfw.kernels.gaussian.forms import Form, OfForm
+from zmixfw.kernels.surrogates import Surrogate
 
 NAMES = "EII VII EEI VEI EVI VVI EEE VEE EVE VVE EEV VEV EVV VVV"
 
@@ -34,6 +36,22 @@ class NamedForm(FullGaussian):
             form=self.form, unit=self.unit, constant=tuple(self.constant_columns), tied=self.form.is_pooled
         )
         return {**plain, "covariances": domain}
+
+    def _spread_surrogate(self, spreads: Array, stats: Arrays) -> Surrogate | None:
+        surrogate = super()._spread_surrogate(spreads, stats)
+        if surrogate is None or not isinstance(self.domains()["covariances"], OfForm):
+            return surrogate
+        return attrs.evolve(surrogate, in_form=self._in_form)
+
+    def _in_form(self, matrices: Array, rows: Array) -> Array:
+        if self.has_matrix:
+            return self.form.fitted(matrices * rows[:, None, None], rows, matrices)
+        variances = matrices.diagonal(0, 1, 2)
+        if self.is_round:
+            variances = variances.mean(axis=1, keepdims=True)
+        elif not (self.form.is_free or self.form.is_pooled):
+            variances = self.form.fitted(variances * rows[:, None], rows, variances)
+        return np.asarray(variances[:, None] * np.eye(matrices.shape[1]))
 
     def _compact(self, stored: Array) -> Array:
         if self.has_matrix:

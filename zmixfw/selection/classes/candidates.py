@@ -9,7 +9,6 @@ from zmixfw.arrays import Array
 from zmixfw.constraints.base import starting_r
 from zmixfw.data.schema import Schema
 from zmixfw.fitting.fitted import Fitted
-from zmixfw.fitting.preparation import prepare
 from zmixfw.fitting.training import Options, train, train_on
 from zmixfw.init.kmeans import Partition
 from zmixfw.survey import Survey
@@ -67,10 +66,7 @@ class Candidate:
 
     def partition(self, schema: Schema, survey: Survey, seed: int) -> Partition:
         """An empty partition of the survey's rows, in the coordinates of this candidate's family."""
-        options = self.options
-        kernel, survey = prepare(
-            options.kernel, schema.columns, survey, options.preprocess, options.hypotheses
-        )
+        kernel, survey = self.options.prepared(schema, survey)
         return Partition.of(kernel.embed(survey), survey, seed)
 
     def train(self, schema: Schema, survey: Survey, start: Array | None) -> Fitted:

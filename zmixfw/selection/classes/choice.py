@@ -78,6 +78,7 @@ class ClassifierSpace(NamedTuple):
     def _proposer(self, options: Options, scorer: Scorer, survey: Survey) -> Proposer:
         options = options.replace(journal=None, report=silence, class_prior=None)
         candidates, penalised = self._candidates(options, survey), []
+        candidates = [each for each in candidates if each.options.suits(scorer.schema, survey)] or candidates
         if len(scorer.shares) > MANY_CLASSES:
             candidates = candidates[:2]
         elif self.is_scheme_open and self.is_trainer_open and self.may_refine and _is_family_open(options):
@@ -85,7 +86,7 @@ class ClassifierSpace(NamedTuple):
         effort = Effort(
             survivors=(9, 3, 2, 1, 1),
             n_prolonged=1,
-            n_refined=int(self.may_refine),
+            n_refined=int(self.may_refine and not options.constraint.gating(survey.names)),
             budget=5e7,
             max_iter=options.max_iter,
         )

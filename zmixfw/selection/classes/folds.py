@@ -34,10 +34,11 @@ class Fold(NamedTuple):
 
 
 class Split(NamedTuple):
-    """Numeric rows, their class numbers, and the folds of those rows."""
+    """Numeric rows, their class numbers and soft labels, and the folds of those rows."""
 
     X: Array
     labels: Array
+    soft: Array | None
     folds: list[Fold]
 
 
@@ -48,7 +49,7 @@ def split_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: A
     if is_count and groups is None and (schema.weighed.n_rows > MAX_TUNING_ROWS or has_repeats):
         folds = _folds_of_sample(whole, cv, rng)
         _check_size(folds, len(schema.classes))
-        return Split(whole.X, whole.labels, folds)
+        return Split(whole.X, whole.labels, whole.soft, folds)
     labels, weights = _labels_and_weights(source, schema)
     if groups is not None and (groups := np.asarray(groups)).shape != labels.shape:
         raise ValueError(
@@ -75,7 +76,8 @@ def split_rows(source: Source, schema: Schema, whole: Survey, cv: Any, groups: A
     used = np.unique(np.concatenate([subset.rows for fold in folds for subset in fold]))
     X = source.pick(used, lambda part: schema.columns.encode(part.X))
     placed = [[subset._replace(rows=used.searchsorted(subset.rows)) for subset in fold] for fold in folds]
-    return Split(X, labels[used], list(map(Fold._make, placed)))
+    soft = None if whole.soft is None else source.pick(used, lambda part: part.y.values)
+    return Split(X, labels[used], soft, list(map(Fold._make, placed)))
 
 
 def _check_size(folds: list[Fold], n_classes: int) -> None:
@@ -90,7 +92,7 @@ def split_sample(survey: Survey, seed: int) -> Split:
     """As many folds of the survey's sample as it takes to hold enough rows out."""
     folds = _folds_of_sample(survey, None, np.random.default_rng(seed))
     wanted = min(-(-ENOUGH_HELD_OUT // len(folds[0].test.rows)), max(MAX_FOLD_CELLS // survey.X.size, 1))
-    return Split(survey.X, survey.labels, folds[:wanted])
+    return Split(survey.X, survey.labels, survey.soft, folds[:wanted])
 
 
 def _folds_of_sample(survey: Survey, cv: Any, rng: np.random.Generator) -> list[Fold]:
@@ -114,8 +116,8 @@ def _folds_of_sample(survey: Survey, cv: Any, rng: np.random.Generator) -> list[
 def _labels_and_weights(source: Source, schema: Schema) -> tuple[Array, Array]:
     def read(part: Partition) -> list[tuple[Array, Array]]:
         weights = schema.weights(part.weights)
-        weights = np.ones(len(part.y)) if weights is None else weights
-        return [(schema.labels(part.y, weights > 0), weights)]
+        weights = np.ones(len(part.X)) if weights is None else weights
+        return [(schema.targets(part, weights)[0], weights)]
 
     labels, weights = map(np.concatenate, zip(*source.reduce(read, list.__add__), strict=True))
     return labels, weights

@@ -12,9 +12,11 @@ from zmixfw.compute.threads import hold_blas
 from zmixfw.data.schema import Schema
 from zmixfw.fitting.fitted import Fitted
 from zmixfw.fitting.tempering import log_likelihoods, smoothed, tempered
+from zmixfw.mixing import likelihoods
 from zmixfw.selection.classes.calibration import best_temperature
 from zmixfw.selection.classes.candidates import Candidate
 from zmixfw.selection.classes.folds import Split, Subset
+from zmixfw.selection.shares import with_shares
 from zmixfw.survey import Survey
 from zmixfw.survey.sketch import sketch
 
@@ -66,7 +68,8 @@ class Scorer:
 
     Attributes:
         n_rows, n_distinct: The weight of all the labelled rows, and how many different ones are sampled.
-        labels, weights: (n,), of the held-out rows, fold after fold. The weights sum to 1.
+        labels, weights: (n, K) and (n,), of the held-out rows, fold after fold. The labels are 0 and 1, or
+            soft. The weights sum to 1.
         shares: (K,), the classes' shares of all the rows.
         n_held_out: How many independent rows those are.
     """
@@ -83,13 +86,18 @@ class Scorer:
 
     @classmethod
     def of(cls, schema: Schema, whole: Survey, split: Split) -> "Scorer":
+        shares = whole.totals[:-1] / whole.totals[:-1].sum()
+
         def survey(subset: Subset) -> Survey:
-            rows = MemoryRows(cut(split.X[subset.rows], split.labels[subset.rows], subset.weights))
+            soft = None if split.soft is None else split.soft[subset.rows]
+            rows = MemoryRows(cut(split.X[subset.rows], split.labels[subset.rows], subset.weights, soft))
             found = sketch(rows, len(schema.classes)).looked_over(rows)
             # A sparse column may have no value in this fold, though it has in the data.
             low, high = np.where(np.isnan(found.low), whole.low, [found.low, found.high])
-            return schema.survey(rows, attrs.evolve(found, low=low, high=high))
+            surveyed = schema.survey(rows, attrs.evolve(found, low=low, high=high))
+            return surveyed if soft is None else with_shares(surveyed, shares)
 
+        tested = np.concatenate([fold.test.rows for fold in split.folds])
         weights = np.concatenate([fold.test.weights for fold in split.folds])
         return cls(
             schema=schema,
@@ -97,9 +105,9 @@ class Scorer:
             n_rows=float(whole.totals[:-1].sum()),
             surveys=[survey(fold.train) for fold in split.folds],
             held_out=[split.X[fold.test.rows] for fold in split.folds],
-            labels=np.concatenate([split.labels[fold.test.rows] for fold in split.folds]),
+            labels=likelihoods((split.labels if split.soft is None else split.soft)[tested], len(shares)),
             weights=weights / weights.sum(),
-            shares=whole.totals[:-1] / whole.totals[:-1].sum(),
+            shares=shares,
             n_held_out=max(weights.sum() / whole.copies, len(weights)),
         )
 
@@ -135,14 +143,16 @@ class Scorer:
 
     def row_losses(self, probabilities: Array) -> Array:
         """(n,), the log loss of each held-out row, smoothed as predictions are."""
-        of_truth = probabilities[np.arange(len(self.labels)), self.labels]
-        return np.asarray(-np.log(smoothed(of_truth, self.shares[self.labels], self.n_rows)))
+        of_label = np.einsum("nk,nk->n", probabilities, self.labels)
+        return np.asarray(-np.log(smoothed(of_label, self.labels @ self.shares, self.n_rows)))
 
     def error(self, probabilities: Array) -> float:
-        return float(self.weights @ (probabilities.argmax(axis=1) != self.labels))
+        return float(
+            self.weights @ (self.labels[np.arange(len(self.labels)), probabilities.argmax(axis=1)] < 1)
+        )
 
     def brier(self, probabilities: Array) -> float:
-        errors = probabilities - (self.labels[:, None] == np.arange(len(self.shares)))
+        errors = probabilities - self.labels / self.labels.sum(axis=1, keepdims=True)
         return float(self.weights @ (errors**2).sum(axis=1))
 
     def noise(self, first: Trial, second: Trial) -> float:

@@ -70,14 +70,14 @@ class ClusteringSpace(NamedTuple):
         return attrs.evolve(fitted, choice=choice)
 
     def _proposer(self, scorer: Scorer) -> Proposer:
-        survey, kernel = scorer.survey, scorer.options.kernel
+        survey, kernel, scheme = scorer.survey, scorer.options.kernel, scorer.options.constraint
         most = max(min(len(survey.X), survey.totals.sum() / MIN_MEAN_CLUSTER_ROWS), self.counts[0])
         counts = [count for count in self.counts if count <= most]
         if self.families or not isinstance(kernel, AnyGaussian):
             return Proposer(scorer, counts, list(map(Family.of, self.families or [kernel])), layout=None)
         if not scorer.options.preprocess:
-            return Proposer(scorer, counts, Layout(survey, kernel).families(), layout=None)
-        layout = Layout.first(survey, kernel)
+            return Proposer(scorer, counts, Layout.plain(survey, kernel, scheme).families(), layout=None)
+        layout = Layout.first(survey, kernel, scheme)
         return Proposer(scorer, counts, layout.families(), layout)
 
 

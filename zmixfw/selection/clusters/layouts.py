@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
+from zmixfw.constraints import Constraint
 from zmixfw.encoding.detection import examine, is_sparse
 from zmixfw.encoding.patterns import one_hot_groups, skewed_ranges, two_valued
 from zmixfw.kernels import (
@@ -52,6 +53,7 @@ class Layout:
 
     Attributes:
         gaussian: The options that the user gave for all the forms.
+        covariates: The columns that set the weights, and are not modelled.
         one_hot: Groups of 0/1 columns that are one categorical column.
         categories: By column, the levels of numeric columns that are categorical.
         ignored: Text columns whose levels are as likely in every cluster.
@@ -63,6 +65,7 @@ class Layout:
 
     survey: Survey
     gaussian: AnyGaussian
+    covariates: Sequence[int] = ()
     one_hot: Sequence[list[int]] = ()
     categories: Mapping[int, Sequence[float]] = attrs.field(factory=dict)
     ignored: Sequence[int] = ()
@@ -72,31 +75,39 @@ class Layout:
     background: bool = False
 
     @classmethod
-    def first(cls, survey: Survey, gaussian: AnyGaussian) -> "Layout":
+    def plain(cls, survey: Survey, gaussian: AnyGaussian, constraint: Constraint) -> "Layout":
+        """Every numeric column is Gaussian."""
+        gating = constraint.gating(survey.names)
+        return cls(survey, gaussian, gating[1] if gating else ())
+
+    @classmethod
+    def first(cls, survey: Survey, gaussian: AnyGaussian, constraint: Constraint) -> "Layout":
         """The layout that the search begins with, since it is the least likely to invent clusters."""
-        groups = one_hot_groups(survey)
-        is_flag = two_valued(survey) & (survey.n_levels == 0)
+        plain = cls.plain(survey, gaussian, constraint)
+        is_modelled = ~np.isin(np.arange(len(survey.names)), plain.covariates)
+        groups = [group for group in one_hot_groups(survey) if is_modelled[group].all()]
+        is_flag = two_valued(survey) & (survey.n_levels == 0) & is_modelled
         is_flag[list(chain(*groups))] = False
         flags = {c: [survey.low[c], survey.high[c]] for c in np.flatnonzero(is_flag).tolist()}
-        has_many_levels = survey.n_levels > FEW_LEVELS
-        has_other_columns = ((survey.low < survey.high) & ~has_many_levels).any()
-        return cls(
-            survey,
-            gaussian,
+        has_many_levels = (survey.n_levels > FEW_LEVELS) & is_modelled
+        has_other_columns = ((survey.low < survey.high) & ~has_many_levels & is_modelled).any()
+        return attrs.evolve(
+            plain,
             one_hot=groups,
             categories=flags if len(survey.names) > 1 else {},
             ignored=np.flatnonzero(has_many_levels & has_other_columns).tolist(),
         )
 
     @classmethod
-    def for_given_count(cls, survey: Survey, gaussian: AnyGaussian) -> "Layout":
+    def for_given_count(cls, survey: Survey, gaussian: AnyGaussian, constraint: Constraint) -> "Layout":
         """Gaussians keep every numeric column, except one-hot ones, and in a table of nothing but flags."""
-        layout = cls.first(survey, gaussian)
+        layout = cls.first(survey, gaussian, constraint)
         return attrs.evolve(layout, ignored=(), categories={} if layout._n_measured else layout.categories)
 
     def changes(self) -> Iterator[dict[str, Any]]:
         """Changes of fields, to be tried one after another on top of the best layout so far."""
-        survey, columns = self.survey, examine(self.survey)
+        survey = self.survey
+        columns = {place: column for place, column in examine(survey).items() if place not in self.covariates}
         by_size = sorted(self.ignored, key=lambda column: survey.n_levels[column])
         if by_size[1:]:
             yield {"ignored": by_size[1:]}
@@ -134,7 +145,7 @@ class Layout:
     @property
     def _measured(self) -> list[int]:
         """The columns that the Gaussians get."""
-        others = {*chain(*self.one_hot), *self.categories}
+        others = {*chain(*self.one_hot), *self.categories, *self.covariates}
         numeric = np.flatnonzero(self.survey.n_levels == 0).tolist()
         return [column for column in numeric if column not in others]
 

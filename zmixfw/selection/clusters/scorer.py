@@ -11,12 +11,12 @@ import numpy as np
 from zmixfw.arrays import Array
 from zmixfw.compute.rows import Batch
 from zmixfw.constraints.base import starting_r
+from zmixfw.constraints.counting import count_free
 from zmixfw.data.schema import Schema
 from zmixfw.encoding import EncodedModel, EncodedSurvey
 from zmixfw.engine import Point, Problem, run
 from zmixfw.fitting import setup
 from zmixfw.fitting.fitted import Fitted
-from zmixfw.fitting.preparation import prepare
 from zmixfw.fitting.training import Options, train
 from zmixfw.init.starts import TRIAL_TOL, point_from
 from zmixfw.kernels import Kernel
@@ -110,6 +110,8 @@ class Scorer:
         """Whether the family takes so many kernels. It takes any count between two that it takes."""
         if not family.kernel.tags.fewest_kernels <= n_kernels:
             return False
+        if not self.options.replace(kernel=family.kernel).suits(self.schema, self.survey):
+            return False
         for count in (max(n_kernels, MANY_KERNELS), n_kernels):
             if (family, count) not in self._verdicts:
                 self._verdicts[family, count] = _passes_check(self.problem(family, count))
@@ -122,9 +124,7 @@ class Scorer:
 
     def _bind(self, family: Kernel) -> _Bound:
         options = self.options
-        kernel, encoded = prepare(
-            family, self.schema.columns, self.survey, options.preprocess, options.hypotheses
-        )
+        kernel, encoded = options.replace(kernel=family).prepared(self.schema, self.survey)
         kernel = setup.bind(kernel, encoded, kernel.tags.fewest_kernels)
         if "sample" not in encoded.memo:  # families with one encoding share the copy
             encoded.memo["sample"] = encoded.sample()
@@ -148,12 +148,12 @@ class Scorer:
         """The trial of a point, on the sample. Rounded cells get the lower bound that training raises."""
         sample = problem.survey
         posterior, log_densities = problem.posterior(point)
-        n_parameters = problem.kernel.n_parameters(point.params, problem.frozen)
-        if "weights" not in problem.frozen:
-            n_parameters += problem.constraint.n_parameters(point.weights)
+        n_parameters = count_free(
+            problem.kernel, problem.constraint, point.params, point.weights, problem.frozen
+        )
         figures = Figures(
             log_likelihood=float(sample.weights @ log_densities) + self._bound[family].log_jacobian,
-            n_parameters=int(n_parameters),
+            n_parameters=n_parameters,
             entropy=float(-sample.weights @ np.log(posterior.max(axis=0))),
             n_rows=float(sample.weights.sum()),
             n_columns=len(self.survey.names),

@@ -21,13 +21,7 @@ def train_classifier(
 ) -> MixtureModel:
     """A model with the family and the mask of `first`, whose class prior is whatever classifies best."""
     form, survey = problem.kernel.log_linear(), problem.survey
-    if form is None or not form.splines.columns:
-        raise ValueError(
-            f"sparsity needs a family that defines log_linear, such as 'log-spline'; "
-            f"got {problem.kernel.in_words()}."
-        )
-    if problem.frozen:
-        raise ValueError("With sparsity, training moves all the parameters, so none can be frozen.")
+    assert form is not None
     rng = np.random.default_rng(problem.seed)
     n_rows = float(survey.totals[:-1].sum() / survey.copies)
     classifier = Classifier(form.splines, survey, first.z > 0, rng)

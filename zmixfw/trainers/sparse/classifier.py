@@ -72,11 +72,11 @@ class Classifier:
         scores -= scores.max(axis=0)
         densities = np.exp(scores.clip(-40))
         weights = self.mask * np.exp(self.intercepts.clip(-30, 30))
-        joint, rows = weights.T @ densities, np.arange(len(batch.labels))
+        joint = weights.T @ densities
 
         # The derivatives by the joint densities (K, n), then by the scores (n, M), then by the tilts.
-        by_joint = np.tile(-batch.weights / joint.sum(axis=0), (len(joint), 1))
-        by_joint[batch.labels, rows] += batch.weights / joint[batch.labels, rows]
+        by_joint = batch.labels * (batch.weights / (batch.labels * joint).sum(axis=0))
+        by_joint -= batch.weights / joint.sum(axis=0)
         by_score = np.ascontiguousarray((densities * (weights @ by_joint)).T)
         by_tilt = batch.transposed @ by_score
         by_tilt -= np.outer(self.shares, by_score.sum(axis=0))
