@@ -1,6 +1,10 @@
 import numpy as np
 import pytest
 
+from zmixfw.compute.compiled import allow_compiling
+
+allow_compiling()  # so that every run takes the same routes, whatever Numba's cache holds
+
 
 @pytest.fixture(autouse=True)
 def seeded():

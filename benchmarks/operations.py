@@ -13,8 +13,10 @@ import pandas as pd
 from benchmarks.common import arguments, blobs, interleaved, print_header, print_row, seconds
 from zmixfw import Mixture, MixtureClassifier, MixtureClassifierCV, MixtureImputer, list_parts, load, save
 from zmixfw.cli.app import run
-from zmixfw.diagnostics import bootstrap, diagnose
-from zmixfw.kernels import Pool
+from zmixfw.compute.compiled import allow_compiling
+from zmixfw.constraints import Covariates, EigenvalueRatio, GraphicalLasso, OrderedMeans
+from zmixfw.diagnostics import bootstrap, compare_counts, diagnose, outcome_means
+from zmixfw.kernels import Distribution, Pool
 
 FEW_STEPS = {"n_init": 1, "max_iter": 5, "tol": 0, "random_state": 0}
 
@@ -54,7 +56,33 @@ def by_rows(factor, folder):
     yield "sample", partial(fitted.sample, len(X))
     yield "summary", fitted.summary
     yield "MixtureImputer", partial(MixtureImputer(random_state=0).fit, holed)
+    yield (
+        "the same, sample_posterior",
+        partial(MixtureImputer(random_state=0, sample_posterior=True).fit, holed),
+    )
     yield "bootstrap, 20 refits", partial(bootstrap, fitted, X, y, n_resamples=20)
+    yield "Mixture(6), float32", partial((clusters := Mixture(6, random_state=0)).fit, X.astype(np.float32))
+    yield "outcome_means", partial(outcome_means, clusters, X, y)
+    yield "covariances_", lambda: clusters.covariances_
+    yield (
+        "compare_counts, 4 resamples",
+        partial(compare_counts, clusters, X, [5, 6], n_resamples=4, verbose=0),
+    )
+    for scheme in (EigenvalueRatio(max_ratio=1.2), GraphicalLasso(), OrderedMeans(), Covariates(columns=[0])):
+        yield (
+            f"Mixture(6), {type(scheme).__name__}",
+            partial(Mixture(6, constraint=scheme, random_state=0).fit, X),
+        )
+    soft = 0.1 + 0.7 * np.eye(3)[y]
+    for size in (6, None):
+        yield (
+            f"soft labels, n_kernels={size}",
+            partial(MixtureClassifier(size, random_state=0).fit, X, soft_labels=soft),
+        )
+    yield (
+        "Mixture(6), Distribution",
+        partial(Mixture(6, kernel=Distribution("logistic"), random_state=0).fit, X),
+    )
     yield "diagnose", partial(diagnose, fitted, X, y)
     yield "save and load", lambda: (save(fitted, folder / "model"), load(folder / "model"))
 
@@ -65,7 +93,7 @@ def by_parts(factor, _):
     for kind, name, *_ in names:
         options = {kind: Pool(parts=[("uniform", 1)]) if name == "pool" else name}
         options |= {"constraint": "aprbf"} if name == "lambda-averaging" else {}
-        if name != "fixed-z":
+        if name not in ("fixed-z", "covariates"):
             rows = X.round() if name == "categorical" else X
             yield (
                 f"{kind} {name}",
@@ -107,6 +135,7 @@ def commands(factor, folder):
         pd.DataFrame(X.round(4)).add_prefix("x").assign(label=[f"c{k}" for k in y]).to_csv(table, index=False)
         yield f"fit, by {grown}", command("fit", table, "--label", "label", "--out", model)
         yield f"predict, by {grown}", command("predict", model, table, "--out", folder / "out.csv")
+        yield f"impute, by {grown}", command("impute", table, "--drop", "label", "--out", folder / "out.csv")
         yield f"show, by {grown}", command("show", model)
         yield f"evaluate, by {grown}", command("evaluate", table, "--label", "label")
         yield f"cluster, by {grown}", command("fit", table, "--drop", "label", "--out", model)
@@ -117,6 +146,7 @@ PARTS = {part.__name__: part for part in (by_rows, by_parts, by_columns, by_clas
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     args = arguments(__doc__, PARTS, data=False)
+    allow_compiling()
     Mixture(4, **FEW_STEPS).fit(with_gaps(blobs(9000, 8, 4)[0]))  # loads the compiled loops
     for part in args.only:
         with tempfile.TemporaryDirectory() as path:

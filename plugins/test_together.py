@@ -10,13 +10,18 @@ from zmixfw import MixtureClassifier, list_parts, load, save
 from zmixfw.constraints import EqualWeights, FixedZ, Separate
 
 PLUGINS = {"poisson": "kernel", "skew-normal": "kernel", "groups": "constraint", "annealing": "trainer"}
-WITH_OWN_ROWS = ["von-mises-fisher", "regression", "variational"]
+WITH_OWN_ROWS = ["von-mises-fisher", "regression", "variational", "stochastic", "trimming"]
+PARTICULAR = ["covariates", "eigenvalue-ratio", "graphical-lasso", "ordered-means", "gating"]
 y = np.arange(150) % 3
 X = np.random.default_rng(0).poisson(np.array([[2, 20], [20, 2], [20, 20]])[y])
 
 
 def built_in(kind):
-    return [part.name for part in list_parts() if (part.kind, part.provider) == (kind, "zmixfw")]
+    return [
+        part.name
+        for part in list_parts()
+        if (part.kind, part.provider) == (kind, "zmixfw") and part.name not in PARTICULAR
+    ]
 
 
 @pytest.mark.parametrize("name", WITH_OWN_ROWS)
@@ -26,9 +31,9 @@ def test_the_others_are_found_by_name_and_save(name, tmp_path):
         rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     if name == "regression":  # the classes must differ in the last column, given the first
         rows[:, 1] = rows[:, 1] - X[:, 1] + rows[:, 0] + 20 * y
-    fitted = MixtureClassifier(3, tol=1e-3, **{"trainer" if name == "variational" else "kernel": name}).fit(
-        rows, y
-    )
+    fitted = MixtureClassifier(
+        3, tol=1e-3, **{"kernel" if name in WITH_OWN_ROWS[:2] else "trainer": name}
+    ).fit(rows, y)
     save(fitted, tmp_path / "model")
     assert load(tmp_path / "model").score(rows, y) == fitted.score(rows, y) > 0.8
 

@@ -11,6 +11,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 from sklearn.metrics import adjusted_rand_score, recall_score, roc_auc_score
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import StandardScaler
 
 from tests.helpers import Logistic, gaussian_log_densities, groups, public, with_gaps
@@ -506,3 +507,20 @@ def test_the_first_step_above_a_point_mass_is_drawn(origin):
 def test_values_that_differ_by_rounding_are_one():
     X = np.tile([0.3, 0.1 + 0.2, 1.0], 40)[:, None]
     assert len(Mixture().fit(X).findings_[0].values) == 2
+
+
+@pytest.mark.parametrize("n_kernels", [1, 2])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_draws_of_skewed_columns_keep_their_means(n_kernels, sign):
+    X = sign * np.exp(np.random.default_rng(0).normal(size=(3000, 2)))
+    drawn = Mixture(n_kernels, random_state=0).fit(X).sample(20_000)[0]
+    assert (sign * drawn).min() >= 0
+    np.testing.assert_allclose(drawn.mean(axis=0), X.mean(axis=0), 0.05)
+
+
+def test_twelve_shared_kernels_classify_glass():
+    table = public("MASS/fgl")
+    X, y = table.drop(columns="type").to_numpy(float), table["type"]
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    error = 1 - cross_val_score(MixtureClassifier(12, random_state=0), X, y, cv=folds).mean()
+    assert error < 0.318 + np.sqrt(0.318 * 0.682 / len(y))  # the first release's, and one standard error

@@ -127,9 +127,9 @@ class Noisy(Trainer):
         )
 
 
-def test_a_trainer_that_is_not_monotone_stops_when_it_levels_off():
+def test_with_a_tol_a_trainer_that_is_not_monotone_stops_when_it_levels_off():
     X = blobs(3)[0]
-    fitted = Mixture(2, trainer=Noisy(), random_state=0).fit(X)
+    fitted = Mixture(2, trainer=Noisy(), tol=1e-6, random_state=0).fit(X)
     assert fitted.converged_
     assert fitted.n_iter_ < 100
     assert fitted.score(X) == pytest.approx(Mixture(2, random_state=0).fit(X).score(X), abs=0.005)

@@ -34,7 +34,12 @@ def names(kind):
     )
 
 
-KERNELS, SCHEMES, TRAINERS = [*names("kernel"), Logistic()], names("constraint"), names("trainer")
+# The schemes that need certain parameters or columns are composed in test_kernel_constraints.py.
+PARTICULAR = {"covariates", "eigenvalue-ratio", "graphical-lasso", "ordered-means", "gating"}
+KERNELS, SCHEMES, TRAINERS = (
+    [name for name in names(kind) if name not in PARTICULAR] for kind in ("kernel", "constraint", "trainer")
+)
+KERNELS.append(Logistic())
 # Every pair of parts of two kinds meets at least once.
 COMBINATIONS = [
     (kernel, constraint, TRAINERS[(i + j) % len(TRAINERS)])

@@ -1,4 +1,4 @@
-"""Parts as researchers write them: training respects the right ones, and the kit tells them from wrong ones."""
+"""Parts as researchers write them: training respects right ones, and the kit tells them from wrong ones."""
 
 import attrs
 import numpy as np
@@ -143,7 +143,7 @@ class ShiftedByNumber(UnitVariances):
 
 @pytest.mark.parametrize("kernel", [Descending(), Increments(), ShiftedByNumber()], ids=repr)
 def test_kernels_that_cannot_trade_places_keep_theirs(kernel):
-    X, y = groups([[15], [10], [4]], 100)
+    X, _ = groups([[15], [10], [4]], 100)
     fitted = Mixture(3, kernel=kernel, random_state=0, preprocess=False).fit(X)
     ideal = special.logsumexp(stats.norm.logpdf(X, [15, 10, 4]), axis=1, b=1 / 3).sum()
     assert fitted.score(X) * 300 == pytest.approx(fitted.history_[-1][-1])

@@ -45,7 +45,16 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"zmixfw.{_HOMES[name]}"), name)
-    if name in ("kernels", "constraints", "trainers", "domains", "diagnostics", "plots", "testing"):
+    if name in (
+        "backends",
+        "kernels",
+        "constraints",
+        "trainers",
+        "domains",
+        "diagnostics",
+        "plots",
+        "testing",
+    ):
         return import_module(f"zmixfw.{name}")
     raise AttributeError(f"module 'zmixfw' has no attribute {name!r}")
 

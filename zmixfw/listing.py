@@ -1,6 +1,6 @@
 """The list of all parts."""
 
-from zmixfw import constraints, kernels, trainers  # noqa: F401  (each registers its built-in parts)
+from zmixfw import backends, constraints, kernels, trainers  # noqa: F401  (each registers its built-in parts)
 from zmixfw.registry import KINDS, Entry, get_registry
 
 

@@ -1,4 +1,4 @@
-"""Find kernels, constraints and trainers by name."""
+"""Find kernels, constraints, trainers and back ends by name."""
 
 import difflib
 import os
@@ -13,7 +13,7 @@ import pluggy
 from zmixfw.part import Part
 
 P = TypeVar("P", bound=Part)
-KINDS = ("kernel", "constraint", "trainer")
+KINDS = ("kernel", "constraint", "trainer", "backend")
 RUN_TIME = "register()"
 
 hookimpl = pluggy.HookimplMarker("zmixfw")
@@ -34,6 +34,10 @@ class Hooks:
     @hookspec
     def zmixfw_trainers(self) -> Any:
         """Trainers."""
+
+    @hookspec
+    def zmixfw_backends(self) -> Any:
+        """Back ends."""
 
 
 class PluginWarning(UserWarning):
@@ -144,7 +148,7 @@ def get_registry() -> Registry:
 
 
 def register(name: str, cls: type[P]) -> type[P]:
-    """Make a class of kernel, constraint or trainer available by name in this process.
+    """Make a class of kernel, constraint, trainer or back end available by name in this process.
 
     A second call with the same name replaces the first, so a notebook cell can be run again.
 
@@ -155,7 +159,7 @@ def register(name: str, cls: type[P]) -> type[P]:
         'MyEM'
     """
     if getattr(cls, "kind", None) not in KINDS:
-        raise TypeError(f"register needs a subclass of Kernel, Constraint or Trainer; got {cls!r}.")
+        raise TypeError(f"register needs a subclass of Kernel, Constraint, Trainer or Backend; got {cls!r}.")
     entry = _entry(cls.kind, name, RUN_TIME, cls)
     registry = get_registry()
     with _lock:

@@ -21,8 +21,12 @@ def softmax(values: Array, floor: float = NEGLIGIBLE, repeats: int = 1) -> Array
         >>> np.exp(softmax(values)).round(6), values.ravel().round(6)
         (array([4.]), array([0.25, 0.75]))
     """
-    if values.flags.c_contiguous and values.dtype == float and (loops := loops_for(values.size * repeats)):
-        peaks, totals = loops.softmax(values, floor)
+    if (
+        values.flags.c_contiguous
+        and values.dtype in (float, np.float32)
+        and (loops := loops_for(values.size * repeats))
+    ):
+        peaks, totals = loops.softmax(values, floor if values.dtype == float else max(floor, NEGLIGIBLE))
     else:
         peaks = values.max(axis=0)
         values -= peaks

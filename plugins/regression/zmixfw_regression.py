@@ -1,6 +1,7 @@
 """A mixture of linear regressions: the last column, given the others."""
 
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,6 +32,11 @@ class Regression(Kernel):
 
     def domains(self) -> Domains:
         return {"coefficients": Real(), "variances": Positive()}
+
+    def entry_names(
+        self, params: Arrays, columns: Sequence[str], levels: Sequence[Any]
+    ) -> dict[str, list[str]]:
+        return {"coefficients": ["intercept", *columns[:-1]], "variances": [columns[-1]]}
 
     def _residuals(self, params: Arrays, X: Array) -> Array:
         return np.nan_to_num(X[:, -1:] - _design(X) @ params["coefficients"].T)

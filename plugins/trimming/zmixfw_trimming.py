@@ -8,8 +8,7 @@ import numpy as np
 
 from zmixfw import hookimpl
 from zmixfw.arrays import Array
-from zmixfw.compute.rows import Batch
-from zmixfw.engine import Objective, Point, Problem, State
+from zmixfw.engine import Batch, Objective, Point, Problem, State
 from zmixfw.part import check_number
 from zmixfw.trainers import HardEM, Trainer
 

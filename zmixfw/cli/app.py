@@ -24,6 +24,7 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by fit.")
 Label = Annotated[
     str | None, Option(metavar="COLUMN", help="The column of classes: a name, a number from 1, or 'last'.")
 ]
+Output = Annotated[Path | None, Option(metavar="FILE", help="The file to write. Default: standard output.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 Header = Annotated[bool | None, Option("--header/--no-header", help="Whether the first row holds names.")]
@@ -150,9 +151,7 @@ def fit(
 def predict(
     model: Model,
     table: Table,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="The file to write. Default: standard output.")
-    ] = None,
+    out: Output = None,
     proba: Annotated[
         bool, Option("--proba", "--probabilities", help="Add a probability for each class.")
     ] = False,
@@ -181,6 +180,36 @@ def predict(
     """
     layout = Layout(header, delimiter, decimal, encoding, sheet, skip_rows, missing or [])
     _commands().predict(model, table, out, layout, keep or [], proba, typicality, as_json)
+
+
+@app.command()
+def impute(
+    table: Table,
+    out: Output = None,
+    sample_posterior: Annotated[
+        bool, Option("--sample-posterior", help="Draw the cells. Each seed gives one of several imputations.")
+    ] = False,
+    seed: Seed = 0,
+    drop: Drop = None,
+    numeric: Numeric = None,
+    categorical: Categorical = None,
+    header: Header = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    skip_rows: SkipRows = None,
+    missing: Missing = None,
+) -> None:
+    """Write a table as CSV, with its missing cells filled. Other cells, and columns left out, are copied.
+
+    \b
+    Example:
+      zmixfw impute birds.csv --out filled.csv
+    """
+    layout = Layout(header, delimiter, decimal, encoding, sheet, skip_rows, missing or [])
+    roles = Roles(None, drop or [], numeric or [], categorical or [], None)
+    _commands().impute(table, out, layout, roles, seed, sample_posterior)
 
 
 @app.command()
@@ -214,7 +243,7 @@ def evaluate(
     missing: Missing = None,
     as_json: Json = False,
 ) -> None:
-    """Print the cross-validated error and a confusion matrix.
+    """Print the cross-validated error, log loss and AUC, and a confusion matrix.
 
     \b
     Example:
@@ -230,7 +259,8 @@ def evaluate(
 def show(
     model: Model,
     table: Annotated[
-        Path | None, Argument(metavar="[TABLE]", help="Rows to draw, coloured by their predictions.")
+        Path | None,
+        Argument(metavar="[TABLE]", help="Rows to draw, coloured by their classes if it has them."),
     ] = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Also draw it, as .png, .svg or .pdf.")] = None,
     as_json: Json = False,
@@ -246,13 +276,13 @@ def show(
 
 @app.command()
 def plugins(as_json: Json = False) -> None:
-    """List every kernel, constraint and trainer, with its provider and options."""
+    """List every kernel, constraint, trainer and back end, with its provider and options."""
     _commands().plugins(as_json)
 
 
 @app.command()
 def verify(
-    kind: Annotated[str, Argument(metavar="KIND", help="kernel, constraint or trainer.")],
+    kind: Annotated[str, Argument(metavar="KIND", help="kernel, constraint, trainer or backend.")],
     name: Annotated[str, Argument(metavar="NAME", help="The part, with its options if any.")],
     examples: Annotated[int, Option(min=1, help="Examples for each property.")] = 10,
     as_json: Json = False,

@@ -6,31 +6,20 @@ from typing import Any
 
 import attrs
 import numpy as np
-from sklearn.base import clone
-from sklearn.metrics import confusion_matrix
-from sklearn.model_selection import StratifiedKFold
 
-from zmixfw import MixtureClassifierCV, MixtureModel, list_parts, load, save
+from zmixfw import MixtureClassifierCV, MixtureImputer, MixtureModel, list_parts, load, save
 from zmixfw.cli import output
+from zmixfw.cli.evaluation import evaluation, print_evaluation
 from zmixfw.cli.options import Recipe
 from zmixfw.cli.recipes import make_estimator, make_part
-from zmixfw.estimators.progress import progress_bar
 from zmixfw.registry import get_registry
 from zmixfw.saving.files import replacing
 from zmixfw.tables.features import Features
 from zmixfw.tables.memory import Memory
 from zmixfw.tables.options import Layout, Roles
-from zmixfw.tables.prediction import for_prediction
+from zmixfw.tables.prediction import for_prediction, known_labels
 from zmixfw.tables.reading import read_table
 from zmixfw.tables.training import for_training
-
-SCHEMES: dict[str, dict[str, Any]] = {
-    "adaptive": {"constraint": "adaptive"},
-    "shared": {"constraint": "shared"},
-    "separate": {"constraint": "separate"},
-    "bayesian": {"constraint": "bayesian"},
-    "lambda-averaging": {"constraint": "aprbf", "trainer": "lambda-averaging"},
-}
 
 
 def _check_output(out: Path | None, *inputs: Path) -> None:
@@ -39,6 +28,25 @@ def _check_output(out: Path | None, *inputs: Path) -> None:
         raise ValueError(f"Cannot write {out}: it must be a file in a folder that exists.")
     if out is not None and out.is_file() and any(path.exists() and out.samefile(path) for path in inputs):
         raise ValueError(f"Writing {out} would destroy an input. Choose another name.")
+
+
+def _check_csv_output(out: Path | None, *inputs: Path) -> None:
+    _check_output(out, *inputs)
+    if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv"):
+        raise ValueError(f"This command writes CSV. Give --out {out.with_suffix('.csv')}.")
+
+
+def _is_terminal(out: Path | None) -> bool:
+    return out is None and sys.stdout.isatty()
+
+
+def _write(text: str, out: Path | None) -> None:
+    if out is None:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
+    else:
+        with replacing(out) as stream:
+            stream.write(text.encode())
 
 
 def _load(path: Path) -> Any:
@@ -83,9 +91,7 @@ def predict(
     typical: bool,
     as_json: bool,
 ) -> None:
-    _check_output(out, model, path)
-    if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv"):
-        raise ValueError(f"predict writes CSV, or JSON with --json. Give --out {out.with_suffix('.csv')}.")
+    _check_csv_output(out, model, path)
     estimator = _load(model)
     memory = Memory.from_plain(estimator.fitted_.schema.table)
     table = read_table(path, layout, estimator.columns_.names, memory)
@@ -116,73 +122,40 @@ def predict(
             predictions,
             *(map("{:.8g}".format, column) for column in (*probabilities.T, *scores.values())),
         ]
-        text = output.as_csv(
-            header, zip(*columns, strict=True), for_terminal=out is None and sys.stdout.isatty()
-        )
-    if out is None:
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.flush()
-    else:
-        with replacing(out) as stream:
-            stream.write(text.encode())
+        text = output.as_csv(header, zip(*columns, strict=True), _is_terminal(out))
+    _write(text, out)
+
+
+def impute(
+    path: Path, out: Path | None, layout: Layout, roles: Roles, seed: int, sample_posterior: bool
+) -> None:
+    _check_csv_output(out, path)
+    table = read_table(path, layout, [*roles.drop, *roles.numeric, *roles.categorical])
+    features, memory = for_training(table, roles)
+    output.report(features)
+    output.note("Fitting…")
+    imputer = MixtureImputer(random_state=seed, sample_posterior=sample_posterior).fit(features.X)
+    given = for_prediction(table, imputer.estimator_.columns_, memory).X
+    filled, columns = imputer.transform(given), {name: table.texts(name) for name in table.names}
+    for name in given.columns:
+        for row in np.flatnonzero(given[name].isna()):
+            cell = filled[name].iloc[row]
+            columns[name][row] = (
+                cell if isinstance(cell, str) else f"{cell:.8g}".replace(".", memory.decimal or ".")
+            )
+    header = ["" if name in table.unnamed else name for name in table.names] if table.has_header else None
+    _write(output.as_csv(header, zip(*columns.values(), strict=True), _is_terminal(out)), out)
 
 
 def evaluate(
     path: Path, layout: Layout, roles: Roles, recipe: Recipe, folds: int, compare: bool, as_json: bool
 ) -> None:
     estimator, features, _ = _training_set(path, layout, roles, recipe)
-    X, y = features.X, features.y
-    known = np.flatnonzero(y == y)
-    classes, counts = np.unique(y[known], return_counts=True)
-    if folds > counts.max():
-        raise ValueError(f"--folds is {folds}, but no class has more than {counts.max()} rows.")
-    used = output.report(features)
-    tests = [
-        test
-        for _, test in StratifiedKFold(folds, shuffle=True, random_state=recipe.seed).split(known, y[known])
-    ]
-
-    def cross_validate(name: str, candidate: Any) -> tuple[Any, dict[str, Any]]:
-        output.note(f"Cross-validating {name}…")
-        predicted = np.empty(len(known), dtype=object)
-        for test in progress_bar("Folds", "slow", tests):
-            train = np.setdiff1d(np.arange(len(y)), known[test])
-            seen = X.columns[X.iloc[train].notna().any()]
-            predicted[test] = (
-                clone(candidate).fit(X.iloc[train][seen], y[train]).predict(X.iloc[known[test]][seen])
-            )
-        wrong = predicted != y[known]
-        return predicted, {"error": wrong.mean(), "fold_errors": [wrong[test].mean() for test in tests]}
-
-    predicted, result = cross_validate("the model", estimator)
-    confusion = confusion_matrix(y[known], predicted, labels=classes)
-    plain = recipe._replace(tune=False, constraint=None)
-    rivals = {
-        name: cross_validate(
-            name, make_estimator(plain._replace(**scheme), True).set_params(unlabeled=estimator.unlabeled)
-        )[1]
-        for name, scheme in (SCHEMES.items() if compare else ())
-    }
+    used, result = output.report(features), evaluation(estimator, features, recipe, folds, compare)
     if as_json:
-        print(
-            output.as_json({**used, **result, "classes": classes, "confusion": confusion, "schemes": rivals})
-        )
-        return
-    output.say(f"Error over {folds} folds: {_error(result)}")
-    output.say("")
-    output.print_table(
-        ["true \\ predicted", *classes],
-        ([label, *row] for label, row in zip(classes, confusion, strict=True)),
-    )
-    if rivals:
-        output.say("")
-        output.print_table(["scheme", "error"], ([name, _error(rival)] for name, rival in rivals.items()))
-
-
-def _error(result: dict[str, Any]) -> str:
-    return (
-        f"{result['error']:.2%} (folds {min(result['fold_errors']):.1%} to {max(result['fold_errors']):.1%})"
-    )
+        print(output.as_json({**used, **result}))
+    else:
+        print_evaluation(result)
 
 
 def _headline(estimator: Any) -> str:
@@ -215,10 +188,9 @@ def show(model: Path, path: Path | None, plot: Path | None, as_json: bool) -> No
     estimator, X, y = _load(model), None, None
     if path is not None:
         memory = Memory.from_plain(estimator.fitted_.schema.table)
-        X = for_prediction(
-            read_table(path, Layout(), estimator.columns_.names, memory), estimator.columns_, memory
-        ).X
-        y = estimator.predict(X) if hasattr(estimator, "classes_") else None
+        table = read_table(path, Layout(), estimator.columns_.names, memory)
+        X = for_prediction(table, estimator.columns_, memory).X
+        y = known_labels(table, getattr(estimator, "classes_", ()), memory)
     if plot is not None:
         from zmixfw.plots import overview
 

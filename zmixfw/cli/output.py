@@ -5,6 +5,7 @@ import io
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,14 +34,13 @@ def as_json(result: Any) -> str:
     )
 
 
-def as_csv(header: Sequence[Any], rows: Iterable[Sequence[Any]], for_terminal: bool) -> str:
+def as_csv(header: Sequence[Any] | None, rows: Iterable[Sequence[Any]], for_terminal: bool) -> str:
     def cell(value: Any) -> str:
         return printable(spreadsheet_text(value)) if for_terminal else spreadsheet_text(value)
 
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(cell, header))
-    writer.writerows(map(cell, row) for row in rows)
+    writer.writerows(map(cell, row) for row in chain([header] if header else [], rows))
     return stream.getvalue()
 
 

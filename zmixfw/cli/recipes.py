@@ -34,7 +34,7 @@ def _configured(target: Any, name: str, options: dict[str, Any]) -> Any:
 
 def make_part(kind: str, text: str) -> Any:
     if kind not in KINDS:
-        raise ValueError(f"KIND must be kernel, constraint or trainer; got {kind!r}.")
+        raise ValueError(f"KIND must be kernel, constraint, trainer or backend; got {kind!r}.")
     if kind == "constraint" and len(blocks := re.split(r"\s*&\s*(?=[\w-]+\s*(?:[:&]|$))", text.strip())) > 1:
         return resolve(Constraint, Combined(parts=[make_part(kind, block) for block in blocks]))
     name, _, options = text.partition(":")
@@ -44,7 +44,7 @@ def make_part(kind: str, text: str) -> Any:
 
 
 def make_estimator(recipe: Recipe, labelled: bool) -> Any:
-    chosen = {kind: make_part(kind, text) for kind in KINDS if (text := getattr(recipe, kind))}
+    chosen = {kind: make_part(kind, text) for kind in KINDS if (text := getattr(recipe, kind, None))}
     if recipe.kernels is not None:
         chosen["n_kernels"] = recipe.kernels
     if not labelled and recipe.tune:

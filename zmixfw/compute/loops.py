@@ -11,14 +11,16 @@ from zmixfw.arrays import Array
 
 
 def compile_for(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """In the signature, "real" stands for both precisions."""
+    signatures = sorted({signature.replace("real", precision) for precision in ("f4", "f8")})
     options: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
 
     def compiled(function: Callable[..., Any]) -> Any:
         # With a signature, Numba compiles and caches now, so trouble with its cache cannot surface in a fit.
         try:
-            return numba.njit(signature, cache=True, **options)(function)
+            return numba.njit(signatures, cache=True, **options)(function)
         except Exception:  # the cache is damaged, the disk is full, or there is nowhere to write
-            return numba.njit(signature, **options)(function)
+            return numba.njit(signatures, **options)(function)
 
     return compiled
 
@@ -44,10 +46,25 @@ def _exp(x: float) -> Any:
     return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
-@compile_for("(f8[:, ::1], f8)")
+_SINGLES = tuple(map(np.float32, [1.442695, 1.5 * 2.0**23, 0.693359375, -2.1219444e-4, *_TAYLOR[:7]]))
+
+
+@compile_for("(f4,)")
+def _single_exp(x: Any) -> Any:
+    """The same on [-80, 0] in single precision."""
+    log2_e, rounder, ln2_high, ln2_low, c0, c1, c2, c3, c4, c5, c6 = _SINGLES
+    shifted = x * log2_e + rounder
+    twos = shifted - rounder
+    rest = x - twos * ln2_high - twos * ln2_low
+    square = rest * rest
+    series = c0 + c1 * rest + square * (c2 + c3 * rest + square * (c4 + c5 * rest + square * c6))
+    return series * np.int32((np.float32(shifted).view(np.int32) + 127) << 23).view(np.float32)
+
+
+@compile_for("(real[:, ::1], f8)")
 def softmax(values: Array, floor: float) -> tuple[Array, Array]:
     m, n = values.shape
-    peaks, totals = values[0].copy(), np.zeros(n)
+    peaks, totals, least = values[0].copy(), np.zeros(n, values.dtype), values.dtype.type(floor)
     for j in range(1, m):
         row = values[j]
         for i in range(n):
@@ -56,11 +73,11 @@ def softmax(values: Array, floor: float) -> tuple[Array, Array]:
         row = values[j]
         for i in range(n):
             gap = row[i] - peaks[i]
-            value = _exp(gap)
-            value = 0.0 if gap <= floor else value
+            value = values.dtype.type(_single_exp(np.float32(gap)) if values.itemsize == 4 else _exp(gap))
+            value = values.dtype.type(0) if gap <= least else value
             row[i] = value
             totals[i] += value
-    scales = 1 / totals
+    scales = values.dtype.type(1) / totals
     for j in range(m):
         row = values[j]
         for i in range(n):
@@ -68,7 +85,7 @@ def softmax(values: Array, floor: float) -> tuple[Array, Array]:
     return peaks, totals
 
 
-@compile_for("(f8[:, ::1], intp)")
+@compile_for("(real[:, ::1], intp)")
 def fill_products(terms: Array, d: int) -> None:
     place = d + 1
     for a in range(1, d + 1):
@@ -79,12 +96,12 @@ def fill_products(terms: Array, d: int) -> None:
             place += 1
 
 
-@compile_for("(f8[:, ::1], f8[:, ::1], intp)")
+@compile_for("(real[:, ::1], real[:, ::1], intp)")
 def sparse_product(weights: Array, terms: Array, limit: int) -> Array | None:
     """weights @ terms.T over the weights that are not 0, or None if there are more than `limit`."""
     m, n = weights.shape
     values, places, ends = (
-        np.empty(limit + 2 * n),
+        np.empty(limit + 2 * n, weights.dtype),
         np.empty(limit + 2 * n, np.uint32),
         np.zeros(m + 1, np.uint32),
     )
@@ -114,35 +131,40 @@ def sparse_product(weights: Array, terms: Array, limit: int) -> Array | None:
     return sums
 
 
-@compile_for("(f8[::1], f8[::1])")
+@compile_for("(real[::1], real[::1])")
 def _sum_of_logs(totals: Array, weights: Array) -> float:
     """Σ weights · log(totals). With no weights, one logarithm serves 32 totals, each from 1 to m."""
     total = 0.0
     for i in range(len(weights)):
         total += weights[i] * np.log(totals[i])
     for start in range(0, 0 if len(weights) else len(totals), 32):
-        total += np.log(totals[start : start + 32].prod())
+        product = 1.0
+        for factor in totals[start : start + 32]:
+            product *= factor
+        total += np.log(product)
     return total
 
 
-@compile_for("(Array(f8, 2, 'A', readonly=True), f8[::1], f8[:, ::1], f8[::1], f8, intp)")
+@compile_for("(Array(real, 2, 'A', readonly=True), real[:, ::1], real[:, ::1], real[::1], f8, intp)")
 def block_step(
     columns: Array, centre: Array, coefficients: Array, weights: Array, floor: float, tile: int
 ) -> tuple[float, Array]:
-    """A Gaussian pass over `columns` (d, n), in tiles that stay in the cache.
+    """A Gaussian pass over `columns` (d, n), in tiles that stay in the cache. `centre` (2, d) is a sum.
 
     Returns Σ weights · log Σ_j exp(coefficients_j · terms), and the terms' sums (m, T) under the posteriors.
     """
-    d, (m, n_terms), total = len(centre), coefficients.shape, 0.0
-    sums, part, buffer = np.zeros((m, n_terms)), np.empty((m, n_terms)), np.empty((m + n_terms) * tile)
+    d, (m, n_terms), total = len(columns), coefficients.shape, 0.0
+    sums, part = np.zeros((m, n_terms)), np.empty_like(coefficients)
+    buffer = np.empty((m + n_terms) * tile, columns.dtype)
     for first in range(0, columns.shape[1], tile):
         n = min(tile, columns.shape[1] - first)
         terms, resp = buffer[: n_terms * n].reshape((n_terms, n)), buffer[-m * n :].reshape((m, n))
         terms[0] = 1
         for a in range(d):
             cells, linear, square = columns[a, first : first + n], terms[1 + a], terms[1 + d + a]
+            high, low = centre[0, a], centre[1, a]
             for i in range(n):
-                linear[i] = cells[i] - centre[a]
+                linear[i] = cells[i] - high - low
             for i in range(n):
                 square[i] = linear[i] * linear[i]
         if n_terms > 2 * d + 1:

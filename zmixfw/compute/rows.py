@@ -1,10 +1,10 @@
 """Training rows, cut into batches. Threads, files and clusters differ only in who maps over them."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import attrs
 import numpy as np
@@ -23,6 +23,8 @@ JOINED_CELLS = 2**23
 class Batch:
     """Rows sorted by label: X (n, d) in float64 and column order, labels (n,), weights (n,) or None.
 
+    `cells` holds X, in single precision if that is how the rows came.
+
     The label -1 marks a row that may belong to any class. With `soft` labels (n, K), `labels` are the
     likeliest classes.
 
@@ -31,14 +33,18 @@ class Batch:
         [(0, 2), (2, 3)]
     """
 
-    X: Array
+    cells: Array
     labels: Array
     weights: Array | None
     soft: Array | None = None
 
     @property
+    def X(self) -> Array:
+        return self.cells.astype(float, copy=False)
+
+    @property
     def fields(self) -> tuple[Any, ...]:
-        return self.X, self.labels, self.weights, self.soft
+        return self.cells, self.labels, self.weights, self.soft
 
     @property
     def targets(self) -> Array:
@@ -57,7 +63,7 @@ class Batch:
     def key(self) -> int:
         """A number by which the same batch can be known in a later pass, on any worker."""
         cells = zlib.crc32(
-            np.ascontiguousarray(self.X).data, zlib.crc32(np.ascontiguousarray(self.labels).data)
+            np.ascontiguousarray(self.cells).data, zlib.crc32(np.ascontiguousarray(self.labels).data)
         )
         return len(self.labels) << 32 | cells
 
@@ -68,6 +74,20 @@ class Batch:
 
 
 class Rows:
+    """Training rows, wherever they lie.
+
+    Example:
+        >>> MemoryRows(cut(np.zeros((5, 2)), np.zeros(5, int), None)).reduce(lambda batch: len(batch.X), max)
+        5
+    """
+
+    def kept(self, key: Hashable, make: Callable[["Rows"], T]) -> T:
+        """What `make` gives for these rows. It is made once for each key, and lives as long as they do."""
+        made = vars(self).setdefault("_made", {})
+        if key not in made:
+            made[key] = make(self)
+        return cast(T, made[key])
+
     def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
         """Apply `function` to every batch, and merge the results in an order that never changes."""
         raise NotImplementedError
@@ -95,6 +115,13 @@ class _MappedRows(Rows):
 
 
 class MemoryRows(Rows):
+    """Rows whose `batches` are held.
+
+    Example:
+        >>> len(MemoryRows(cut(np.zeros((5, 2)), np.zeros(5, int), None)).batches)
+        1
+    """
+
     def __init__(self, batches: Iterable[Batch]) -> None:
         self.batches = list(batches)
 
@@ -124,12 +151,17 @@ class _MappedMemoryRows(MemoryRows):
 
 
 def join(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Join the batches of one call of `cut`. Their X is in row order."""
+    """Join the batches of one call of `cut`. Their X is in row order.
+
+    Example:
+        >>> [len(batch.X) for batch in join(cut(np.zeros((50_000, 2)), np.zeros(50_000, int), None))]
+        [50000]
+    """
     batches = list(batches)
-    for some in slices(0, len(batches), max(JOINED_CELLS // batches[0].X.size, 1)) if batches else ():
+    for some in slices(0, len(batches), max(JOINED_CELLS // batches[0].cells.size, 1)) if batches else ():
         X, labels, *others = zip(*(batch.fields for batch in batches[some]), strict=True)
         yield Batch(
-            np.concatenate(X, out=np.empty((sum(map(len, X)), X[0].shape[1]))),
+            np.concatenate(X, out=np.empty((sum(map(len, X)), X[0].shape[1]), X[0].dtype)),
             np.hstack(labels),
             *(None if pieces[0] is None else np.concatenate(pieces) for pieces in others),
         )
@@ -157,7 +189,7 @@ def cut(X: Array, labels: Array, weights: Array | None, soft: Array | None = Non
 
 
 def _in_column_order(X: Array) -> Array:
-    columns = np.empty(X.shape, order="F")
+    columns = np.empty(X.shape, np.float32 if X.dtype == np.float32 else float, order="F")
     for piece in slices(0, len(X), max(4096 // X.shape[1], 16)):  # transposing in cache is far faster
         columns[piece] = X[piece]
     columns.flags.writeable = False

@@ -84,7 +84,7 @@ class Columns:
         """
         matrix = self._numbers(X, unseen)
         if numeric := [column for column in self.missing if column not in self.levels]:
-            matrix = np.array(matrix, dtype=float)
+            matrix = np.array(matrix, dtype=np.float32 if matrix.dtype == np.float32 else float)
         for column in numeric:
             codes = np.array(
                 [value for value in self.missing[column] if not isinstance(value, str)], dtype=float

@@ -12,6 +12,7 @@ from dask.core import get_dependencies
 from dask.delayed import delayed
 
 from zmixfw.arrays import Array
+from zmixfw.compute.compiled import allow_compiling
 from zmixfw.compute.rows import Batch, Rows, join
 from zmixfw.compute.threads import hold_blas
 from zmixfw.data.allocator import reuse_memory
@@ -128,6 +129,7 @@ class _Opaque:
 
 
 def _call(wrapped: _Opaque, *values: Any) -> Any:
+    allow_compiling()
     with hold_blas(), reuse_memory():
         return wrapped.function(*values)
 
@@ -144,14 +146,27 @@ def _length(part: Partition | None) -> int:
 
 def _check_order(X: Any, *columns: Any) -> None:
     """Rows are paired by place, and dask.dataframe.from_pandas sorts them by their index."""
-    indexes = (
-        values.index for values in columns if hasattr(values, "iloc") and not is_dask_collection(values)
-    )
-    if getattr(X, "known_divisions", False) and not all(index.is_monotonic_increasing for index in indexes):
-        raise ValueError(
-            "X is sorted by its index, but y or sample_weight is not, so their rows would not match. "
-            "Call their sort_index(), or make X with from_pandas(..., sort=False)."
-        )
+    for values in (
+        values for values in columns if hasattr(values, "__len__") and not isinstance(values, da.Array)
+    ):
+        if is_dask_collection(values):
+            may_differ = hasattr(X, "divisions") and _was_reordered(X) != _was_reordered(values)
+        elif hasattr(values, "iloc"):
+            may_differ = getattr(X, "known_divisions", False) and not values.index.is_monotonic_increasing
+        else:
+            may_differ = _was_reordered(X)
+        if may_differ:
+            raise ValueError(
+                "X and y or sample_weight may not be in the same order, as from_pandas sorts rows by their "
+                "index. Keep them in one frame, call sort_index() first, or give from_pandas sort=False."
+            )
+
+
+def _was_reordered(collection: Any) -> bool:
+    """Whether it comes from a pandas frame that from_pandas had to sort."""
+    steps = collection.expr.walk() if hasattr(collection, "divisions") else ()
+    sources = (step.operand("frame") for step in steps if type(step).__name__ == "FromPandas" and step.sort)
+    return any(not source.index.is_monotonic_increasing for source in sources)
 
 
 def _pieces(collection: Any) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -20,7 +21,12 @@ def as_frame(X: Any) -> Any:
         raise ValueError("X is a lazy frame. Call its collect(), or pass a Dask collection.")
     if frame is X and hasattr(X, "__arrow_c_stream__") and hasattr(X, "schema"):  # such as a record batch
         frame = frame if isinstance(frame, nw.DataFrame) else nw.from_arrow(X, backend="pyarrow")
-    return frame if isinstance(frame, nw.DataFrame) else None
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    if frame.implementation.is_pyarrow():  # Arrow cannot pick rows from a column of string views
+        views = [field.name for field in frame.to_native().schema if str(field.type) == "string_view"]
+        return frame.with_columns(nw.col(views).cast(nw.String)) if views else frame
+    return frame
 
 
 def is_frame(X: Any) -> bool:
@@ -96,7 +102,14 @@ def declared(cells: Any) -> list[Any]:
     """The values that a column's type allows, whether or not they occur."""
     if cells.dtype == nw.Boolean:
         return [False, True]
-    return list(cells.cat.get_categories().to_list()) if cells.dtype in (nw.Categorical, nw.Enum) else []
+    if cells.dtype == nw.Enum:
+        return list(cells.dtype.categories)
+    # Polars keeps one list of categories for all its columns, so only pandas' say anything.
+    return (
+        list(getattr(cells.to_native().dtype, "categories", ()))
+        if cells.implementation.is_pandas_like()
+        else []
+    )
 
 
 def filled(cells: Any, gaps: Array, guesses: list[Any], is_numeric: bool, missing: Sequence[Any]) -> Any:
@@ -111,9 +124,25 @@ def filled(cells: Any, gaps: Array, guesses: list[Any], is_numeric: bool, missin
         guesses
     ):  # keeps intervals and their order
         return cells.scatter(np.flatnonzero(gaps).tolist(), [by_plain_value[guess] for guess in guesses])
+    is_categorical = cells.dtype in (nw.Categorical, nw.Enum)
     levels = np.fromiter(map(plain, cells.to_list()), dtype=object)
     levels[gaps] = guesses
     column = nw.new_series(cells.name, levels.tolist(), backend=cells.implementation)
     if cells.dtype == nw.Enum and by_plain_value.keys() >= set(guesses):
         return column.cast(cells.dtype)
-    return column.cast(nw.Categorical) if by_plain_value and column.dtype == nw.String else column
+    return column.cast(nw.Categorical) if is_categorical and column.dtype == nw.String else column
+
+
+def with_zeros(X: Any, is_zeroed: Array, keep_given: bool = False) -> Any:
+    """Rows in memory with 0 in the columns that `is_zeroed` (d,) marks, or only in their gaps."""
+    if hasattr(X, "__dask_graph__"):
+        raise ValueError(f"The columns {np.flatnonzero(is_zeroed).tolist()} have no values. Remove them.")
+    if (frame := as_frame(X)) is None:
+        X = np.array(X, dtype=float)
+        is_changed = X.shape[1:] == is_zeroed.shape and is_zeroed & (np.isnan(X) | (not keep_given))
+        return np.where(is_changed, 0, X)
+    changed = []
+    for cells in compress(frame.iter_columns(), is_zeroed):
+        values = np.nan_to_num(numbers(cells)) if keep_given else np.zeros(len(cells))
+        changed.append(nw.new_series(cells.name, values, backend=cells.implementation))
+    return frame.with_columns(changed).to_native()

@@ -1,9 +1,7 @@
 """Intervals for a model's parameters, from refits to resampled rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import chain, islice
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -11,27 +9,26 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.utils import check_random_state
 
 from zmixfw.arrays import Array, Arrays, concatenate, take
-from zmixfw.compute.rows import Batch, Rows
+from zmixfw.compute.resampled import Resampled
 from zmixfw.compute.threads import hold_blas
 from zmixfw.diagnostics.problems import problems_of
-from zmixfw.encoding import Finding
-from zmixfw.encoding.expectations import decoded_moments
+from zmixfw.encoding import EncodedModel
 from zmixfw.engine import Member, Objective, Point, Problem, run
 from zmixfw.estimators.progress import progress_bar
 from zmixfw.fitting.fitted import Fitted
+from zmixfw.inspection.moments import gaussian_moments
 from zmixfw.inspection.summary import rounded
-from zmixfw.kernels import Kernel, Product
+from zmixfw.kernels.gate import SLOPES
 from zmixfw.part import check_number
 from zmixfw.text import aligned
 from zmixfw.trainers import Squarem
 
-T = TypeVar("T")
 LINES_SHOWN = 30
 
 
 @attrs.frozen(eq=False)
 class Intervals:
-    """The result of `bootstrap`. Print it for a table, or index it by a name for the pair (low, high).
+    """The result of `bootstrap`. Print it, read its `table`, or index it by a name for (low, high).
 
     Attributes:
         estimates: "weights" (M, K), and the family's parameters, named as in `model_.params`. Gaussians'
@@ -39,7 +36,8 @@ class Intervals:
             model's own, after training to the end if it had stopped early, as a default classifier may.
         draws: The same from every refit, with one more axis in front.
         low, high: The ends of the intervals, shaped as the estimates are.
-        labels, notes: For printing: the names along each parameter's axes, and what a reader should know.
+        labels: For each parameter, the name of each of a kernel's entries, by column and level.
+        notes: What a reader should know.
     """
 
     level: float
@@ -53,16 +51,37 @@ class Intervals:
     def __getitem__(self, name: str) -> tuple[Array, Array]:
         return self.low[name], self.high[name]
 
+    @property
+    def table(self) -> dict[str, Array]:
+        """Columns for a data frame, with a row for each figure.
+
+        They are "parameter", "kernel", "name", "estimate", "standard_error", "low" and "high".
+        """
+        pieces = [
+            {
+                "parameter": np.full(values.size, parameter),
+                "kernel": np.arange(len(values)).repeat(len(self.labels[parameter])),
+                "name": np.tile(self.labels[parameter], len(values)),
+                "estimate": values.ravel(),
+                "standard_error": self.draws[parameter].std(axis=0, ddof=1).ravel(),
+                "low": self.low[parameter].ravel(),
+                "high": self.high[parameter].ravel(),
+            }
+            for parameter, values in self.estimates.items()
+        ]
+        return dict(concatenate(pieces))
+
     def __str__(self) -> str:
-        rows = [["parameter", "estimate", f"{self.level:.0%} interval from", "to"]]
-        for name, values in self.estimates.items():
-            labels = self.labels.get(name, ())
-            for place in islice(np.ndindex(values.shape), LINES_SHOWN):
-                words = [place[0], *(labels[i] if values.shape[1] == len(labels) else i for i in place[1:])]
-                figures = [float(figures[place]) for figures in (values, *self[name])]
-                texts = (rounded(figure, figures[2] - figures[1]) for figure in figures)
-                rows.append([f"{name}[{', '.join(map(str, words))}]", *texts])
-            rows += [[f"{name}[…]", "", "", ""]] * (values.size > LINES_SHOWN)
+        rows, table = [["parameter", "estimate", f"{self.level:.0%} interval from", "to"]], self.table
+        for parameter in self.estimates:
+            places = np.flatnonzero(table["parameter"] == parameter)
+            for place in places[:LINES_SHOWN]:
+                entry = ", ".join(filter(None, (str(table["kernel"][place]), table["name"][place])))
+                figures = [float(table[column][place]) for column in ("estimate", "low", "high")]
+                rows.append(
+                    [f"{parameter}[{entry}]", *(rounded(x, figures[2] - figures[1]) for x in figures)]
+                )
+            rows += [[f"{parameter}[…]", "", "", ""]] * (len(places) > LINES_SHOWN)
         return "\n".join([aligned(rows), *self.notes])
 
 
@@ -97,67 +116,58 @@ def bootstrap(
         pairs = problems_of(estimator, X, y, sample_weight)
         refits = zip(*(_refits(problem, member, seeds, len(pairs)) for problem, member in pairs), strict=True)
         fitted, watched = estimator.fitted_, progress_bar("Refitting", verbose, refits, total=n_resamples + 1)
-        estimates, *found = (_in_users_units(concatenate(parts), fitted) for parts in watched)
+        estimates, *found = (_as_reported(concatenate(parts), fitted.model) for parts in watched)
     draws = {name: np.array([refit[name] for refit in found]) for name in estimates}
     low, high = (
         {name: np.quantile(values, (1 + sign * level) / 2, axis=0) for name, values in draws.items()}
         for sign in (-1, 1)
     )
     notes = []
-    if _mapped_columns(fitted) and not _are_gaussian(estimates, fitted):
+    gaussian = gaussian_moments(fitted.model, fitted.model.params)
+    if _mapped_columns(fitted.model) - set(gaussian[0] if gaussian else ()):
         notes.append("Parameters are on the scale of the transformed columns.")
+    if fitted.model.gate:
+        notes.append("Slopes are of the log odds against kernel 0. The weights are those of an average row.")
     if abs(estimates["weights"] - fitted.model.weights).max() > 0.01:
         notes.append("The model had stopped early. These figures are for it trained to the end.")
-    return Intervals(level, estimates, draws, low, high, _labels(fitted), notes)
+    return Intervals(level, estimates, draws, low, high, _labels(fitted, estimates), notes)
 
 
-def _mapped_columns(fitted: Fitted) -> list[int]:
-    return [column for column, finding in fitted.model.encoding.findings.items() if not finding.is_linear]
-
-
-def _places(kernel: Kernel, columns: list[int], name: str) -> list[int]:
-    """The places, among `columns`, along which the family's parameter of that name runs."""
-    if not isinstance(kernel, Product):
-        return columns if name in kernel.domains() else []
-    found = (_places(family, [columns[c] for c in share], name) for family, share in kernel.parts)
-    return list(chain(*found))
-
-
-def _columns_of(fitted: Fitted, name: str) -> list[int]:
-    encoding = fitted.model.encoding
-    return _places(fitted.kernel, list(range(encoding.n_columns + len(encoding.spiked))), name)
-
-
-def _are_gaussian(params: Arrays, fitted: Fitted) -> bool:
-    has_spread = "covariances" in params or ("variances" in params and params["variances"].ndim == 2)
-    return (
-        "means" in params and has_spread and set(_mapped_columns(fitted)) <= set(_columns_of(fitted, "means"))
-    )
-
-
-def _in_users_units(params: Arrays, fitted: Fitted) -> Arrays:
-    if not _mapped_columns(fitted) or not _are_gaussian(params, fitted):
-        return params
-    findings = [fitted.model.encoding.findings.get(c, Finding()) for c in _columns_of(fitted, "means")]
-    if "variances" in params:
-        means, covariances = decoded_moments(
-            findings, params["means"], params["variances"][:, None] * np.eye(len(findings))
+def _as_reported(params: Arrays, model: EncodedModel) -> Arrays:
+    """Gaussians in the user's units, and a gate's slopes against those of kernel 0."""
+    reported = dict(params)
+    if model.gate:
+        reported[SLOPES] = params[SLOPES] - params[SLOPES][0]
+    if _mapped_columns(model) and (moments := gaussian_moments(model, params)):
+        _, reported["means"], covariances = moments
+        reported |= (
+            {"variances": covariances.diagonal(0, 1, 2)}
+            if "variances" in params
+            else {"covariances": covariances}
         )
-        return {**params, "means": means, "variances": covariances.diagonal(0, 1, 2)}
-    means, covariances = decoded_moments(findings, params["means"], params["covariances"])
-    return {**params, "means": means, "covariances": covariances}
+    return reported
 
 
-def _labels(fitted: Fitted) -> dict[str, list[Any]]:
-    columns, names = fitted.schema.columns, fitted.schema.columns.names
-    numeric = [names[column] for column in _columns_of(fitted, "means")]
-    levels = [
-        f"{names[c]}={level}"
-        for c in _columns_of(fitted, "probabilities")
-        for level in columns.levels.get(c, ())
-    ]
-    named = dict.fromkeys(("means", "variances", "covariances"), numeric)
-    return {"weights": fitted.schema.classes.tolist(), "probabilities": levels, **named}
+def _mapped_columns(model: EncodedModel) -> set[int]:
+    return {column for column, finding in model.encoding.findings.items() if not finding.is_linear}
+
+
+def _labels(fitted: Fitted, estimates: Arrays) -> dict[str, list[str]]:
+    model, columns = fitted.model, fitted.schema.columns
+    names = [str(name) for name in columns.names]
+    levels = {
+        c: ["(rare levels)" if level is None else level for level in found]
+        for c, found in columns.levels.items()
+    }
+    for column, place in model.encoding.spiked.items():
+        names.append(names[column])
+        levels[place] = [
+            *(f"{value:g}" for value in model.encoding.findings[column].spikes),
+            "any other value",
+        ]
+    classes = [str(label) for label in fitted.schema.classes.tolist()] if model.n_classes > 1 else [""]
+    by_family = model.kernel.entry_names(estimates, names, [levels.get(c) for c in range(len(names))])
+    return {"weights": classes, **by_family}
 
 
 def _refits(problem: Problem, member: Member, seeds: list[int], n_members: int) -> Iterator[Arrays]:
@@ -173,29 +183,8 @@ def _refits(problem: Problem, member: Member, seeds: list[int], n_members: int) 
     yield {"weights": start.weights / n_members, **start.params}
     for seed in seeds:
         point = run(
-            problem.replace(rows=_Resampled(problem.rows, seed), tol=1e-5), Squarem().step, start
+            problem.replace(rows=Resampled(problem.rows, seed), tol=1e-5), Squarem().step, start
         ).state.point
         overlaps = np.where(kinds[:, None] == kinds, original @ shares(point), -np.inf)
         order = linear_sum_assignment(overlaps + 1e-9 * np.eye(len(kinds)), maximize=True)[1]
         yield take({"weights": point.weights / n_members, **point.params}, order)
-
-
-@attrs.frozen(eq=False)
-class _Resampled(Rows):
-    """Each row's count is a Poisson draw, which needs no view of the other batches."""
-
-    rows: Rows
-    seed: int
-
-    def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
-        return self.rows.reduce(partial(_on_resampled, self.seed, function), merge)
-
-    def joined(self) -> Rows:
-        return _Resampled(self.rows.joined(), self.seed)
-
-
-def _on_resampled(seed: int, function: Callable[[Batch], T], batch: Batch) -> T:
-    counts = np.random.default_rng([seed, batch.key]).poisson(
-        1 if batch.weights is None else batch.weights, len(batch.X)
-    )
-    return function(Batch(batch.X, batch.labels, counts.astype(float), batch.soft))

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from zmixfw.arrays import Array, log
+from zmixfw.encoding.draws import Sampler
 from zmixfw.encoding.expectations import expected_cells
 from zmixfw.encoding.finding import Finding
 from zmixfw.encoding.intervals import Margins
@@ -17,7 +18,6 @@ from zmixfw.kernels.contaminated import WILD, Contaminated
 from zmixfw.model import MixtureModel
 
 MARGIN_CELLS = 2**20  # drawn to estimate the kernels' margins
-REDRAWS = 3
 
 
 class EncodedModel(MixtureModel):
@@ -128,25 +128,19 @@ class EncodedModel(MixtureModel):
         """Draws of Z from the given kernels, as rows of the table."""
         return self.encoding.decode(self._margins.unrounded(Z, kernels) if self._margins else Z)
 
-    def draw(self, kernels: Array, rng: np.random.Generator) -> Array:
-        """A cell that would cross an end is put inside it, and the rest of its row is drawn again."""
-        self.check_can_draw()
-        encoding, model = self.encoding, self.without_wild_cells
-        Z = np.array(self.kernel.sample(self.params, kernels, rng))
-        settled = np.full(Z.shape, np.nan)
-        for _ in range(REDRAWS if self.kernel.tags.allows_missing else 0):
-            X = encoding.decode(Z)
-            crossed = encoding.is_beyond(X) & ~encoding.is_attained.any(axis=0)
-            if not len(rows := np.flatnonzero(crossed.any(axis=1))):
-                break
-            columns = crossed[rows].argmax(axis=1)
-            at_ends = encoding.within_ends(X[rows])
-            for column in np.unique(columns):
-                finding, chosen = encoding.findings.get(column, Finding()), columns == column
-                settled[rows[chosen], column] = finding.mapped(at_ends[chosen, column])
-            try:
-                drawn = model.kernel.draw_missing(model.params, settled[rows], kernels[rows], rng)
-            except NotImplementedError:
-                break
-            Z[rows] = np.where(np.isnan(settled[rows]), drawn, settled[rows])
-        return encoding.within_ends(self.decoded(Z, kernels))
+    @cached_property
+    def _sampler(self) -> Sampler:
+        tame = self.without_wild_cells
+        return Sampler(self.encoding, tame.kernel, tame.params, self.decoded)
+
+    @cached_property
+    def _shifts(self) -> Array:
+        return self._sampler.mean_keeping_shifts(
+            np.array([support == Support() for support in self.supports])
+        )
+
+    def draw(self, kernels: Array, rng: np.random.Generator, keeps_means: bool = True) -> Array:
+        """They keep to the columns' ends. Keeping the means too takes a moment, once for each model."""
+        Z = super().draw(kernels, rng)
+        shifts = self._shifts if keeps_means else np.zeros((self.n_kernels, Z.shape[1]))
+        return self._sampler.within_ends(Z, kernels, shifts, rng)

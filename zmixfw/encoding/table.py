@@ -207,6 +207,7 @@ class Encoding:
             counts=survey.counts,
             pooled=survey.pooled,
             soft=survey.soft,
+            is_single=survey.is_single and not self.changed,
             steps=steps,
             intervals=intervals,
             encoding=self,

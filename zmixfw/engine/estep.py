@@ -19,15 +19,27 @@ ROWWISE_VALUES = 2**20
 
 
 class Sums(NamedTuple):
-    """`counts` are (M, K + 1), the last for unlabelled rows, or (M, 2K) if those are shared out already."""
+    """What a pass finds.
+
+    Attributes:
+        counts: (M, K + 1), the last for unlabelled rows. Or (M, 2K), if those are shared out already.
+        error: About how far off single precision may have put the objective.
+
+    Example:
+        >>> Sums(-2.0, np.ones((1, 2)), {}).merge(Sums(-3.0, np.ones((1, 2)), {})).objective
+        -5.0
+    """
 
     objective: float
     counts: Array
     statistics: Arrays
+    error: float = 0.0
 
     def merge(self, other: "Sums") -> "Sums":
         statistics = add(self.statistics, other.statistics)
-        return Sums(self.objective + other.objective, self.counts + other.counts, statistics)
+        return Sums(
+            self.objective + other.objective, self.counts + other.counts, statistics, self.error + other.error
+        )
 
     def finished(self, evaluator: Evaluator) -> "Sums":
         of_gate = {name: self.statistics[name] for name in (GRADIENT, CURVATURE) if name in self.statistics}
@@ -35,14 +47,23 @@ class Sums(NamedTuple):
 
 
 class BatchStep:
-    """Sums over a batch. `mix` (M, K + 1) weighs the kernels for each label, and last for unlabelled rows."""
+    """Sums over a batch. `mix` (M, K + 1) weighs the kernels for each label, and last for unlabelled rows.
 
-    def __init__(self, evaluator: Evaluator, mix: Array, assign: Assign) -> None:
+    `single_error` is the evaluator's, if rows in single precision may stay so, and otherwise None.
+
+    Example:
+        >>> def n_kernels(step):
+        ...     return len(step.log_mix)
+    """
+
+    def __init__(self, evaluator: Evaluator, mix: Array, assign: Assign, allows_single: bool = False) -> None:
+        self.single_error = evaluator.single_error if allows_single else None
         self.evaluator, self.log_mix, self.usable, self.assign = evaluator, log(mix), mix > 0, assign
 
     def __call__(self, batch: Batch) -> Sums:
         objective, counts = 0.0, np.zeros(self.log_mix.shape)
         totals: dict[str, Array] = {}
+        dtype = float if self.single_error is None else batch.cells.dtype
         with np.errstate(all="ignore"):  # the caller checks that the objective is finite
             for kernels, rows in self._blocks(batch):
                 labels, firsts = batch.labels[rows], [0]
@@ -55,7 +76,9 @@ class BatchStep:
                 )
                 weights = None if batch.weights is None else batch.weights[rows]
                 gain, found, statistics = self.evaluator.sums(
-                    Block(batch.X[rows], kernels, log_mix, self.assign), weights, firsts
+                    Block(batch.cells[rows].astype(dtype, copy=False), kernels, log_mix, self.assign),
+                    weights,
+                    firsts,
                 )
                 objective += gain
                 counts[kernels, labels[firsts] if mixed else labels[0]] += found if mixed else found[:, 0]
@@ -63,11 +86,11 @@ class BatchStep:
                     if name not in totals:
                         totals[name] = np.zeros((len(counts), *values.shape[1:]))
                     totals[name][kernels] += values
-        return Sums(float(objective), counts, totals)
+        return Sums(float(objective), counts, totals, (self.single_error or 0) * counts.sum())
 
     def _blocks(self, batch: Batch) -> Iterator[tuple[Index, slice]]:
         """Blocks of rows that fit in cache, each with the kernels that its rows may use."""
-        n_rows, width = batch.X.shape
+        n_rows, width = batch.cells.shape
         if n_rows * (width + 4) * len(self.usable) < MIN_CLASS_WORK * len(batch.runs):
             yield from ((slice(None), rows) for rows in slices(0, n_rows, self.evaluator.block_rows))
             return
@@ -88,15 +111,17 @@ class RowwiseStep:
     def __call__(self, batch: Batch) -> Sums:
         (n_kernels, n_classes), gate = self.mixing.weights.shape, self.mixing.gate
         width = n_kernels * (2 + len(gate.columns) if gate else 2) + 2 * n_classes
-        blocks = slices(0, len(batch.X), min(self.evaluator.block_rows, max(ROWWISE_VALUES // width, 64)))
+        blocks = slices(
+            0, len(batch.labels), min(self.evaluator.block_rows, max(ROWWISE_VALUES // width, 64))
+        )
         with np.errstate(all="ignore"):
             return reduce(Sums.merge, (self._sums(batch.take(rows)) for rows in blocks))
 
     def _sums(self, batch: Batch) -> Sums:
-        row_weights = self.mixing.of_rows(batch.X, batch.targets)
-        block = Block(batch.X, slice(None), log(row_weights.mix), self.assign)
+        row_weights = self.mixing.of_rows(X := batch.X, batch.targets)
+        block = Block(X, slice(None), log(row_weights.mix), self.assign)
         resp, terms, summarise = self.evaluator.posterior(block)
         objective, _, statistics = block_sums(resp, terms, summarise, batch.weights, [0])  # it weighs `resp`
         if gate := self.mixing.gate:
-            statistics = {**statistics, **logit_statistics(gate.terms(batch.X), row_weights, resp)}
+            statistics = {**statistics, **logit_statistics(gate.terms(X), row_weights, resp)}
         return Sums(objective, row_weights.counts(resp), statistics)

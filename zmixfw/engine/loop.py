@@ -15,6 +15,7 @@ from zmixfw.engine.state import Mark, Point, State
 WINDOW = 10
 MANY_ROWS = 20_000
 FEW_PARAMETERS = 200
+RESOLVED = 5  # how many times its error a gain must be
 Step: TypeAlias = Callable[[Problem, State], State]
 
 
@@ -43,16 +44,18 @@ def run(problem: Problem, step: Step, start: Point) -> Run:
         >>> def warmed_up(problem, start):
         ...     return run(problem.replace(max_iter=5), EM().step, start).state.point
     """
+    problem.backend.check(problem)
+    working = problem.replace(allows_single=True) if problem.survey.is_single else problem
     journal, total = problem.journal, float(problem.survey.totals.sum())
     mark = journal.open(start) if journal else Mark(start)
-    state = attrs.evolve(problem.objective.restore(problem, mark.point, mark.memory), slowness=mark.slowness)
+    state = attrs.evolve(problem.objective.restore(working, mark.point, mark.memory), slowness=mark.slowness)
     is_crawling = _crawl_rule(problem, state)
     history, seed = (
         [*mark.history] or [_checked(state, problem).objective],
         (problem.seed, journal.n_runs if journal else 0),
     )
     if problem.is_monotone and not math.isclose(
-        history[-1], state.objective, rel_tol=1e-9, abs_tol=1e-9 * total
+        history[-1], state.objective, rel_tol=1e-9, abs_tol=1e-9 * total + RESOLVED * state.error
     ):
         raise ValueError("The checkpoint was made with other rows, weights or options. Fit afresh.")
     while True:
@@ -63,7 +66,14 @@ def run(problem: Problem, step: Step, start: Point) -> Run:
         )
         if converged or len(history) > problem.max_iter:
             return Run(state, np.array(history), converged, problem)
-        state = _checked(step(problem, attrs.evolve(state, iteration=len(history) - 1, seed=seed)), problem)
+        new = _checked(step(working, attrs.evolve(state, iteration=len(history) - 1, seed=seed)), problem)
+        error = max(state.error, new.error)
+        if error and problem.tol and new.objective - state.objective < RESOLVED * error:
+            # Single precision cannot tell what is left to gain, so the step is taken again in double.
+            working, state = problem, problem.objective.restore(problem, state.point, state.memory)
+            history[-1] = state.objective
+            continue
+        state = new
         history.append(state.objective)
         if journal:
             journal.record(Mark(state.point, tuple(history), state.memory, state.slowness))

@@ -12,6 +12,7 @@ from zmixfw.compute.rows import Batch, Rows
 from zmixfw.constraints.base import Constraint, even_weights, name_of, starting_r
 from zmixfw.constraints.restrictions import Restriction, restrictions_of
 from zmixfw.domains import Domains, Fixed
+from zmixfw.engine.backend import Backend
 from zmixfw.engine.estep import BatchStep, RowwiseStep, Sums
 from zmixfw.engine.logit import LogitStep, carried
 from zmixfw.engine.mstep import KernelStep, gain
@@ -24,6 +25,8 @@ from zmixfw.mixing import Mixing
 from zmixfw.model import MixtureModel
 from zmixfw.softmax import softmax
 from zmixfw.survey import Survey
+
+DEFAULT_BACKEND = Backend()
 
 
 @attrs.frozen(eq=False)
@@ -51,7 +54,12 @@ class Objective:
         """The E-step: one pass over the rows."""
         evaluator = evaluator_for(problem.solver, point.params)
         weighed = Point(point.params, self.weights(problem, point), point.r)
-        sums = problem.rows.reduce(problem.batch_step(weighed, evaluator, self.assign), Sums.merge)
+        rows = problem.rows.kept(problem.backend, problem.backend.prepare) or problem.rows
+        sums = rows.reduce(problem.batch_step(weighed, evaluator, self.assign), Sums.merge)
+        if problem.allows_single and not np.isfinite(
+            sums.objective
+        ):  # a far row's square may have overflowed
+            return self.expect(problem.replace(allows_single=False), point)
         return self.state(problem, point, evaluator, sums.finished(evaluator))
 
     def restore(self, problem: "Problem", point: Point, memory: Mapping[str, Any]) -> State:
@@ -61,7 +69,7 @@ class Objective:
 
     def state(self, problem: "Problem", point: Point, evaluator: Evaluator, sums: Sums) -> State:
         """Add the priors to a pass's sums, and share its unlabelled rows among the classes."""
-        value, by_label, statistics = sums
+        value, by_label, statistics, error = sums
         value += evaluator.log_prior().sum() + problem.constraint.log_prior(point.weights, point.r)
         value -= problem.penalty(point.params)
         n_classes = point.r.shape[1]
@@ -71,7 +79,7 @@ class Objective:
         elif problem.survey.totals[-1]:
             joint = self.weights(problem, point) * problem.class_prior
             counts = labelled + by_label[:, -1:] * normalise(joint, 1, np.zeros_like(joint))
-        return State(point, float(value), statistics, counts, labelled)
+        return State(point, float(value), statistics, counts, labelled, error=error)
 
 
 @attrs.frozen(eq=False, kw_only=True, slots=False)
@@ -80,6 +88,7 @@ class Problem:
 
     `init` is a model, a kind of start, or a kernel's number for each of the survey's rows.
     `indifference`, `is_monotone` and `raises_likelihood` are what the trainer at work has declared.
+    `allows_single` is set by the loop, for as long as single precision can resolve the gains.
 
     Example:
         >>> def em_step(problem, state):
@@ -105,6 +114,8 @@ class Problem:
     is_monotone: bool = True
     raises_likelihood: bool = True
     journal: Journal | None = None
+    backend: Backend = DEFAULT_BACKEND
+    allows_single: bool = False
 
     def __attrs_post_init__(self) -> None:
         object.__setattr__(self, "constraint", self.constraint.bind(self.classes))
@@ -189,7 +200,7 @@ class Problem:
     def batch_step(self, point: Point, evaluator: Evaluator, assign: Assign) -> Callable[[Batch], Sums]:
         if self.has_row_weights:
             return RowwiseStep(evaluator, self._mixing(point), assign)
-        return BatchStep(evaluator, self.mix(point), assign)
+        return BatchStep(evaluator, self.mix(point), assign, self.allows_single)
 
     def _mixing(self, point: Point) -> Mixing:
         return Mixing(point.weights, point.r, self.class_prior, self.gate, point.params)

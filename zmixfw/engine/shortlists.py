@@ -97,10 +97,10 @@ def _joints(evaluator: Evaluator, log_mix: Array, X: Array, labels: Array) -> An
 
 def _best(evaluator: Evaluator, log_mix: Array, batch: Batch) -> Array:
     def best(rows: slice) -> list[Array]:
-        joints = _joints(evaluator, log_mix, batch.X[rows], batch.labels[rows])
+        joints = _joints(evaluator, log_mix, batch.take(rows).X, batch.labels[rows])
         return [(joint == joint.max(axis=0)).argmax(axis=0) for joint in joints]
 
-    return np.hstack(ordered_reduce(best, add, slices(0, len(batch.X), 2**14))).astype(np.int16)
+    return np.hstack(ordered_reduce(best, add, slices(0, len(batch.labels), 2**14))).astype(np.int16)
 
 
 def _scouted(problem: Problem, evaluator: Evaluator, log_mix: Array, rows: Any) -> Array:

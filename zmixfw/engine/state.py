@@ -37,6 +37,7 @@ class State:
         slowness: For a trainer whose gains are erratic: how many times the last gain may still be to come.
         iteration: The steps that this run has taken. The loop sets it before each step.
         seed: What `rng` is made from. The loop sets it too.
+        error: About how far off single precision may have put the objective.
 
     Example:
         >>> def remembering(state):
@@ -52,6 +53,7 @@ class State:
     slowness: float = 1.0
     iteration: int = 0
     seed: tuple[int, ...] = ()
+    error: float = 0.0
 
     @cached_property
     def rng(self) -> np.random.Generator:

@@ -1,27 +1,32 @@
 """The adapter between scikit-learn's conventions and an immutable fitted value."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from zmixfw.arrays import Array
+from zmixfw.backends import Backend
 from zmixfw.data.frames import is_frame
 from zmixfw.data.opening import open_source
-from zmixfw.data.source import LocalSource, Partition, Source
+from zmixfw.data.schema import is_marker
+from zmixfw.data.soft_labels import SoftLabels
+from zmixfw.data.source import LocalSource, Partition, Source, as_column
 from zmixfw.encoding import Finding
+from zmixfw.estimators.renamed import check_option_names
 from zmixfw.fitting.fitted import Fitted
 from zmixfw.inspection.typicality import typicality
 from zmixfw.kernels import Kernel
 from zmixfw.registry import KINDS, RUN_TIME, get_registry, register, resolve
 
 HANDFUL = 16
-USUAL_PARTS = {"kernel": "auto", "constraint": "adaptive", "trainer": "auto"}
+USUAL_PARTS = {"kernel": "auto", "constraint": "adaptive", "trainer": "auto", "backend": "cpu"}
 
 
 def fitted_attribute(read: str | Callable[[Any], Any], doc: str) -> Any:
@@ -55,6 +60,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     """Holds options and, once trained, one value in `fitted_`. Every other fitted attribute reads that."""
 
     fitted_: Any
+    backend: Any = None
+    unlabeled: Any = None
 
     columns_ = fitted_attribute(
         "schema.columns", "The columns' `names`, and the `levels` of categorical ones."
@@ -63,6 +70,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         lambda fitted: len(fitted.schema.columns.names), "The number of columns."
     )
     feature_names_in_ = fitted_attribute(_feature_names, "The columns' names, if they are all text.")
+
+    def __new__(cls, *_: Any, **options: Any) -> Self:
+        check_option_names(cls.__name__, options, TypeError)
+        return cast(Self, super().__new__(cls))
 
     @property
     def findings_(self) -> dict[Any, Finding]:
@@ -102,6 +113,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def set_params(self, **params: Any) -> Self:
         """Set options. A nested one, such as `constraint__lam`, also works on a part given by name."""
+        check_option_names(type(self).__name__, params, ValueError)
         for kind in KINDS:
             prefix = f"{kind}__"
             nested = {key.removeprefix(prefix): params[key] for key in params if key.startswith(prefix)}
@@ -133,24 +145,24 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         with suppress(ValueError):  # a bad option is reported by fit
-            tags.input_tags.allow_nan = resolve(
-                Kernel, getattr(self, "kernel", None) or "full"
-            ).tags.allows_missing
+            kernel = getattr(self, "kernel", None) or "full"
+            families = kernel if isinstance(kernel, list | tuple) else [kernel]
+            tags.input_tags.allow_nan = all(resolve(Kernel, each).tags.allows_missing for each in families)
         return tags
 
     def _open(self, X: Any, y: Any = None, sample_weight: Any = None, *, afresh: bool = False) -> Source:
         """The user's rows. Unless training starts afresh, they must have the fitted columns."""
         if not afresh:
             check_is_fitted(self)
+        if self.backend is not None:
+            X, y, sample_weight = map(resolve(Backend, self.backend).read, (X, y, sample_weight))
         source = open_source(X, y if y is not None and is_classifier(self) else None, sample_weight)
         if not afresh:
             template = source.template
-            validate_data(
-                self,
-                template.to_native() if is_frame(template) else template,
-                skip_check_array=True,
-                reset=False,
-            )
+            # scikit-learn refuses names of several types, which the check below compares.
+            if not is_frame(template) or len({isinstance(name, str) for name in template.columns}) == 1:
+                native = template.to_native() if is_frame(template) else template
+                validate_data(self, native, skip_check_array=True, reset=False)
             self.columns_.check(template)
         return source
 
@@ -161,6 +173,34 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"{name} requires y to be passed, but the target y is None. Use Mixture to cluster."
             )
         return self._open(X, y, sample_weight, afresh=afresh)
+
+    def _targets(self, y: Any, soft_labels: Any) -> Any:
+        """What training takes for y. Beside soft labels, y only names the classes."""
+        if soft_labels is None:
+            return y
+        if not is_classifier(self):
+            raise ValueError("soft_labels need a classifier. To start a clustering from labels, use init.")
+        if y is None or hasattr(y, "__dask_graph__"):
+            return SoftLabels.of(soft_labels, None)
+        labels = as_column("y", y).ravel()
+        return SoftLabels.of(soft_labels, np.unique(labels[~is_marker(labels, self.unlabeled)]))
+
+    def _warn_of_unused_marker(self) -> None:
+        """Some meta-estimators recode y, and so turn the marker into a class."""
+        if (
+            self.unlabeled is not None
+            and not is_marker(np.array([np.nan]), self.unlabeled)[0]
+            and not self.fitted_.seen.totals[-1]
+        ):
+            message = (
+                f"No row has the label {self.unlabeled!r}, which unlabeled names. If y was recoded, as by "
+                "VotingClassifier or BaggingClassifier, the unlabelled rows now form a class of their own."
+            )
+            warnings.warn(message, stacklevel=3)
+
+    def _predictor(self) -> Any:
+        predictor = self.fitted_.predictor
+        return predictor if self.backend is None else predictor.on(resolve(Backend, self.backend))
 
     def _reader(self) -> Callable[[Any], Array]:
         """A function that turns new rows into numbers, and warns of far cells. It may go to a worker."""
@@ -193,7 +233,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 self.fitted_.seen.warn_if_far(X, self.columns_.names)
             )
             return found if labels is None else labels[found]
-        source, read, function = self._open(X), self._reader(), getattr(self.fitted_.predictor, method)
+        source, read, function = self._open(X), self._reader(), getattr(self._predictor(), method)
 
         def on_partition(part: Partition) -> Array:
             found: Array = function(read(part.X))

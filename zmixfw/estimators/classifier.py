@@ -8,7 +8,6 @@ from zmixfw.arrays import Array
 from zmixfw.estimators.base import fitted_attribute
 from zmixfw.estimators.generative import Generative
 from zmixfw.estimators.labelled import Labelled
-from zmixfw.estimators.progress import Callback
 from zmixfw.selection.classes.choice import ClassifierSpace
 from zmixfw.selection.request import Request
 
@@ -44,6 +43,8 @@ class MixtureClassifier(Labelled, Generative):
             of those by column. Default: nothing.
         preprocess: Whether to allow for rounding, point masses and wild cells. If False, the kernels see the
             numbers as they are. Default: "auto", which is on unless the family's `prior_strength` is 0.
+        backend: What runs the passes over the rows, as a name or a `Backend`. It is not saved.
+            Default: "cpu".
 
     Attributes:
         model_: The `MixtureModel`.
@@ -89,6 +90,7 @@ class MixtureClassifier(Labelled, Generative):
         verbose: int | str = 0,
         missing_values: Any = None,
         preprocess: bool | str = "auto",
+        backend: Any = None,
     ) -> None:
         self.n_kernels = n_kernels
         self.kernel = kernel
@@ -106,6 +108,7 @@ class MixtureClassifier(Labelled, Generative):
         self.verbose = verbose
         self.missing_values = missing_values
         self.preprocess = preprocess
+        self.backend = backend
 
     def options(self, stream: bool = False) -> Request:
         space = ClassifierSpace(
@@ -115,41 +118,6 @@ class MixtureClassifier(Labelled, Generative):
         )
         constraint = "adaptive" if self.constraint is None else self.constraint
         return self._checked_options(self.n_kernels, self.kernel, constraint, self.class_prior, space)
-
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        soft_labels: Any = None,
-        callback: Callback = None,
-    ) -> Self:
-        """Train on X (n, d) and the labels y (n,). For the other arguments, see `Mixture.fit`.
-
-        `soft_labels` (n, K) may take the place of y. Entry k is how likely the row's label would be if its
-        class were k: 0 and 1 for a set of possible classes, and all ones for no label. The classes are a data
-        frame's column names, or those of y, or else 0 to K − 1.
-
-        Example:
-            >>> Q = [[1, 0], [1, 1], [0.9, 0.1], [0, 1], [1, 1], [0.2, 0.8]]
-            >>> X = [[0.1], [0.3], [0.2], [5.1], [5.3], [5.2]]
-            >>> MixtureClassifier(2).fit(X, soft_labels=Q).predict([[0], [5]])
-            array([0, 1])
-        """
-        return super().fit(X, self._targets(y, soft_labels), sample_weight, callback=callback)
-
-    def resume(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        soft_labels: Any = None,
-        callback: Callback = None,
-    ) -> Self:
-        """Finish a stopped or checkpointed fit on the same data. The result is that of an unbroken fit."""
-        return super().resume(X, self._targets(y, soft_labels), sample_weight, callback=callback)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch (n, d), by stepwise EM. A bad batch is refused and changes nothing.

@@ -9,9 +9,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.arrays import Array
+from zmixfw.backends import Backend
 from zmixfw.compute.threads import hold_blas
 from zmixfw.constraints import Constraint
-from zmixfw.data.frames import is_frame
+from zmixfw.data.frames import as_frame, is_frame
 from zmixfw.data.opening import open_source
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Partition
@@ -39,7 +40,6 @@ class Generative(Estimator):
     """A subclass gives its options through `options`, and may have the option `unlabeled`."""
 
     fitted_: Fitted
-    unlabeled: Any = None
     kernel: Any
     trainer: Any
     init: Any
@@ -106,9 +106,18 @@ class Generative(Estimator):
             is_tol_given=self.tol is not None,
             seed=int(check_random_state(self.random_state).randint(2**31)),
             preprocess=self.preprocess,
+            backend=resolve(Backend, "cpu" if self.backend is None else self.backend),
         )
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, callback: Callback = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        soft_labels: Any = None,
+        callback: Callback = None,
+    ) -> Self:
         """Train on X. If this raises, the estimator stays as it was.
 
         Args:
@@ -116,10 +125,13 @@ class Generative(Estimator):
             y: (n,), the labels. `Mixture` ignores them.
             sample_weight: (n,). A weight of 2 is the same as the row given twice. Weights that are not
                 all whole numbers are shares, and are scaled to a mean of 1. Default: 1.
+            soft_labels: (n, K), for a classifier, in place of y. Entry k is how likely the row's label would
+                be if its class were k: 0 and 1 for a set of possible classes, and all ones for no label.
+                The classes are a data frame's column names, or those of y, or else 0 to K − 1.
             callback: Called with a `Progress` after each iteration. It may return True to stop.
         """
         last = self.fitted_ if self.warm_start and self.__sklearn_is_fitted__() else None
-        choice = None
+        choice, y = None, self._targets(y, soft_labels)
         with hold_blas():
             source, options = self._open_labelled(X, y, sample_weight, afresh=not last), self.options()
             schema = Schema.discover(
@@ -138,12 +150,21 @@ class Generative(Estimator):
             options = _seeded(options, X, sample_weight, schema)
             fitted = self._watch(callback).train(options, schema, survey, [])
         self.fitted_ = attrs.evolve(fitted, choice=choice) if choice else fitted
+        self._warn_of_unused_marker()
         return self
 
-    def resume(self, X: Any, y: Any = None, sample_weight: Any = None, *, callback: Callback = None) -> Self:
+    def resume(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        soft_labels: Any = None,
+        callback: Callback = None,
+    ) -> Self:
         """Finish a stopped or checkpointed fit on the same data. The result is that of an unbroken fit."""
         source, options, schema = (
-            self._open_labelled(X, y, sample_weight),
+            self._open_labelled(X, self._targets(y, soft_labels), sample_weight),
             self.options(),
             self.fitted_.schema,
         )
@@ -193,6 +214,8 @@ class Generative(Estimator):
         A classifier uses the labels `y` (n,) where they are known. A data frame comes back as a data frame.
         A cell that was given is never changed, unless `missing_values` names its value.
         """
+        if not hasattr(X, "__dask_graph__") and (frame := as_frame(X)) is not None and not len(frame):
+            return frame.clone().to_native()  # as a Dask partition may be
         source, schema, predictor = self._open(X, y), self.fitted_.schema, self.fitted_.predictor
         read = self._reader()
 

@@ -8,23 +8,12 @@ from sklearn.base import ClassifierMixin
 
 from zmixfw.arrays import Array
 from zmixfw.data.schema import check_present, check_weights, is_marker
-from zmixfw.data.soft_labels import SoftLabels
-from zmixfw.data.source import Partition, as_column
+from zmixfw.data.source import Partition
 from zmixfw.estimators.base import Estimator, fitted_attribute
 
 
 class Labelled(ClassifierMixin, Estimator):  # type: ignore[misc]
-    unlabeled: Any
     classes_ = fitted_attribute("schema.classes", "(K,), the sorted labels.")
-
-    def _targets(self, y: Any, soft_labels: Any) -> Any:
-        """What training takes for y. Beside soft labels, y only names the classes."""
-        if soft_labels is None:
-            return y
-        if y is None or hasattr(y, "__dask_graph__"):
-            return SoftLabels.of(soft_labels, None)
-        labels = as_column("y", y).ravel()
-        return SoftLabels.of(soft_labels, np.unique(labels[~is_marker(labels, self.unlabeled)]))
 
     def predict(self, X: Any) -> Any:
         """The likeliest label of each row, (n,)."""
@@ -43,7 +32,7 @@ class Labelled(ClassifierMixin, Estimator):  # type: ignore[misc]
         source, schema, predictor = (
             self._open_labelled(X, y, sample_weight),
             self.fitted_.schema,
-            self.fitted_.predictor,
+            self._predictor(),
         )
 
         def count(part: Partition) -> Array:

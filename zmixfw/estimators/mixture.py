@@ -8,6 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, Transfor
 from zmixfw.arrays import Array
 from zmixfw.estimators.base import fitted_attribute
 from zmixfw.estimators.generative import Generative
+from zmixfw.inspection.moments import compact_covariances, kernel_moments
 from zmixfw.kernels import Kernel
 from zmixfw.part import check_number
 from zmixfw.registry import resolve
@@ -33,6 +34,8 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
     those of `MixtureClassifier`.
 
     Attributes:
+        weights_, means_, covariances_: Shaped as `GaussianMixture`'s, for the modelled numeric columns.
+            They are in your units, and count point masses in. What is not Gaussian is estimated from draws.
         choice_: What was chosen, if anything was. Print it for words.
         bic_table_: What it was chosen from: arrays "kernel", "n_kernels", "log_likelihood", "n_parameters"
             and one for each criterion, where lower is better; "chosen" and "converged". All were trained to
@@ -47,6 +50,12 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
     bic_table_ = fitted_attribute(
         lambda fitted: fitted.choice and fitted.choice.trials, 'It needs n_kernels="auto".'
     )
+    weights_ = fitted_attribute("kernel_shares", "(M,), each cluster's share of the rows.")
+    means_ = fitted_attribute(
+        lambda fitted: (kernel_moments(fitted) or [None])[0],
+        "It needs numeric columns, and a family that draws.",
+    )
+    covariances_ = fitted_attribute(compact_covariances, "It needs numeric columns, and a family that draws.")
     _n_features_out = fitted_attribute("model.n_kernels", "The width of `transform`.")
 
     def __init__(
@@ -68,6 +77,7 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         verbose: int | str = 0,
         missing_values: Any = None,
         preprocess: bool | str = "auto",
+        backend: Any = None,
     ) -> None:
         self.n_kernels = n_kernels
         self.max_kernels = max_kernels
@@ -85,6 +95,7 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
         self.verbose = verbose
         self.missing_values = missing_values
         self.preprocess = preprocess
+        self.backend = backend
 
     def options(self, stream: bool = False) -> Request:
         check_number("max_kernels", self.max_kernels, 1, whole=True)

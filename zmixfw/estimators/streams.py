@@ -110,6 +110,7 @@ def _stepped(options: Request, fitted: Fitted, survey: Survey, test: OutlierTest
     for member in fitted.members:
         problem = continuation(fitted, member, survey).replace(
             class_prior=setup.class_prior(options.class_prior, schema.classes, seen.totals),
+            backend=options.backend,
             objective=member.objective or options.trainer.objective(),
         )
         members.append(attrs.evolve(member, state=absorb(problem, member.state, before), converged=False))

@@ -149,6 +149,7 @@ class MixtureClassifierCV(Labelled):
         with hold_blas():
             source = self._open_labelled(X, self._targets(y, soft_labels), sample_weight, afresh=True)
             self.fitted_ = self._tune(source, groups)
+        self._warn_of_unused_marker()
         return self
 
     def _tune(self, source: Source, groups: Any) -> Tuned:

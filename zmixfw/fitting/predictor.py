@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array, log, slices
+from zmixfw.backends import Backend
 from zmixfw.encoding import EncodedModel
 from zmixfw.fitting.seen import Seen
 from zmixfw.fitting.tempering import log_likelihoods, smoothed, tempered
@@ -24,6 +25,10 @@ class Predictor:
     temperature: float | None = None
     refined: EncodedModel | None = None
     refined_share: float = 1.0
+
+    def on(self, backend: Backend) -> "Predictor":
+        refined = self.refined and backend.predicting(self.refined)
+        return attrs.evolve(self, model=backend.predicting(self.model), refined=refined)
 
     def checked(self, X: Array) -> Array:
         encoding = self.model.encoding

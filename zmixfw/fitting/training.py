@@ -7,6 +7,8 @@ import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
+from zmixfw.backends import Backend
+from zmixfw.compute.compiled import LARGE_JOB, allow_compiling
 from zmixfw.constraints import Constraint, KernelConstraint
 from zmixfw.constraints.counting import count_free
 from zmixfw.data.schema import Schema
@@ -49,6 +51,7 @@ class Options:
     seed: int
     preprocess: Any = "auto"
     hypotheses: Hypotheses = attrs.field(factory=Hypotheses)
+    backend: Backend = attrs.field(factory=Backend)
     journal: Journal | None = None
     report: Callable[[], object] = silence
 
@@ -70,6 +73,8 @@ def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
     init, constraint = options.init, options.constraint
     groups = init if isinstance(init, np.ndarray) else None
     seen = Seen.of(survey)
+    if survey.totals.sum() / survey.copies * options.n_kernels >= LARGE_JOB:
+        allow_compiling()
     kernel, survey = options.prepared(schema, survey)
     kernel = setup.bind(kernel, survey, options.n_kernels, groups)
     if isinstance(init, setup.Seeds):
@@ -95,6 +100,7 @@ def train(options: Options, schema: Schema, survey: Survey) -> Fitted:
         is_tol_given=options.is_tol_given,
         seed=options.seed,
         journal=options.journal,
+        backend=options.backend,
     )
     fit = options.trainer.fit(options.trainer.prepared(problem))
     fitted = result(options, schema, problem, fit.members, [run.history for run in fit.runs], seen)
@@ -105,7 +111,11 @@ def train_on(options: Options, fitted: Fitted, survey: Survey) -> Fitted:
     """Go on training one mixture on the same rows, with the trainer and the limits of `options`."""
     (member,) = fitted.members
     problem = continuation(fitted, member, survey).replace(
-        max_iter=options.max_iter, tol=options.tol, journal=options.journal, seed=options.seed
+        max_iter=options.max_iter,
+        tol=options.tol,
+        journal=options.journal,
+        seed=options.seed,
+        backend=options.backend,
     )
     fit = options.trainer.fit(problem, member.state.point)
     history = [*fitted.history, *(run.history for run in fit.runs if len(run.history) > 1)]

@@ -26,7 +26,7 @@ def draws(fitted: Fitted, kernels: Array) -> Array | None:
     """Rows from the given kernels, or None if the model cannot draw."""
     try:
         return fitted.seen.at_constants(
-            fitted.model.without_wild_cells.draw(kernels, np.random.default_rng(0))
+            fitted.model.without_wild_cells.draw(kernels, np.random.default_rng(0), keeps_means=False)
         )
     except NotImplementedError:
         return None

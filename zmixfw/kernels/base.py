@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from itertools import product
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, count_kernels, distinct
 from zmixfw.compute.rows import Batch
-from zmixfw.domains import Domains
+from zmixfw.domains import Domains, PositiveDefinite
 from zmixfw.kernels.evaluator import Evaluator
 from zmixfw.kernels.gate import Gate
 from zmixfw.kernels.splines import LogLinear
@@ -220,6 +221,24 @@ class Kernel(Part):
             for name, domain in self.domains().items()
             if name not in frozen
         )
+
+    def entry_names(
+        self, params: Arrays, columns: Sequence[str], levels: Sequence[Any]
+    ) -> dict[str, list[str]]:
+        """For each parameter, a name for each of one kernel's entries. `levels` lists a column's, or is None.
+
+        Default: the columns' names along the first axis and both axes of a matrix, if they fit.
+        """
+        are_modelled = all(support.values != "given" for support in self.supports(len(columns)))
+        names = {}
+        for name, domain in self.domains().items():
+            n_named = are_modelled * (2 if isinstance(domain, PositiveDefinite) else 1)
+            axes = [
+                columns if axis < n_named and size == len(columns) else list(map(str, range(size)))
+                for axis, size in enumerate(params[name].shape[1:])
+            ]
+            names[name] = [", ".join(entry) for entry in product(*axes)]
+        return names
 
     def carry(self, stats: Arrays, old: Arrays, new: Arrays) -> Arrays:
         """Restate statistics taken at `old` for use at `new`. Needed if they are centred on a parameter."""

@@ -1,6 +1,6 @@
 """Kernels for columns of categories."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from zmixfw.domains import Domains, Simplex
 from zmixfw.kernels import one_hot
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.factors import CategoricalFactor, Factorisation
 from zmixfw.kernels.splines import NO_SPLINES, LogLinear, Spline, Splines
 from zmixfw.kernels.support import Support
 from zmixfw.part import check_number
@@ -217,6 +218,16 @@ class Categorical(Kernel):
         )
         return one_hot.rows_of((below < below[:, -1:] * rng.random((len(X), 1))).sum(axis=1), X.shape[1])
 
+    def entry_names(
+        self, params: Arrays, columns: Sequence[str], levels: Sequence[Any]
+    ) -> dict[str, list[str]]:
+        names = [
+            f"{column}={words[int(code)]}" if words else f"{column}={code:g}"
+            for column, codes, words in zip(columns, self.levels, levels, strict=True)
+            for code in codes
+        ]
+        return {self.parameter: names}
+
     def check_shapes(self, params: Arrays) -> None:
         if self.levels is None or params[self.parameter].shape[1:] != (self._sizes.sum(),):
             raise ValueError("Categorical needs levels, and a column of probabilities for each of them.")
@@ -259,6 +270,15 @@ class _CategoricalPass(Evaluator):
         )
         # With few levels, a dense product is faster. It would turn a probability of 0 into NaN.
         self.is_dense = len(self.levels) < 6 * len(sizes) + 16 and self.logs.min() > -np.inf
+
+    @property
+    def single_error(self) -> float | None:
+        return 0.0
+
+    def factorisation(self) -> Factorisation | None:
+        if self.kernel.exclusive:
+            return None
+        return Factorisation([CategoricalFactor(self.columns, self.levels, self.logs.T)])
 
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
         logs = self.logs[:, kernels]

@@ -81,6 +81,21 @@ class Composite(Kernel):
     def domains(self) -> Domains:
         return self._params(lambda g: g.family.domains())
 
+    def _columns_of(self, group: Group, n_columns: int) -> Sequence[int]:
+        return range(n_columns)
+
+    def entry_names(
+        self, params: Arrays, columns: Sequence[str], levels: Sequence[Any]
+    ) -> dict[str, list[str]]:
+        def of_group(group: Group) -> dict[str, list[str]]:
+            places = self._columns_of(group, len(columns))
+            return group.family.entry_names(
+                group.params(params), [columns[c] for c in places], [levels[c] for c in places]
+            )
+
+        # A parameter of the whole has one number for each kernel.
+        return {name: [""] for name in self.domains()} | self._params(of_group)
+
     def check_shapes(self, params: Arrays) -> None:
         for group in self._groups():
             group.family.check_shapes(group.params(params))

@@ -6,7 +6,7 @@ the sum over its readings: the sets of its cells beyond the fences that might be
 together, one more reading is that the whole row is scattered evenly over the columns' ranges.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +18,7 @@ from zmixfw.arrays import Array, Arrays, Index, normalise, slices
 from zmixfw.domains import Domains, Positive
 from zmixfw.kernels.base import Kernel
 from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.factors import Factorisation
 from zmixfw.kernels.fences import find_fences
 from zmixfw.kernels.product import Product
 from zmixfw.kernels.support import Support
@@ -295,6 +296,21 @@ class _ContaminatedPass(Evaluator):
             return {**summarise(by_reading), WILD: by_reading @ readings.n_wild, "cells": resp @ observed}
 
         return densities, sums
+
+    @property
+    def single_error(self) -> float | None:
+        return self.product.single_error
+
+    def factorisation(self) -> Factorisation | None:
+        if (product := self.product.factorisation()) is None:
+            return None
+
+        def joined(sums: Sequence[Arrays], counts: Array) -> Arrays:
+            cells = np.outer(counts, np.ones(self.log_normalisers.shape[1]))
+            return {**product.joined(sums, counts), WILD: 0 * counts, "cells": cells}
+
+        constants = product.constants - self.log_normalisers.sum(axis=1)
+        return Factorisation(product.factors, constants, self.kernel.fences, joined)
 
     def finish(self, sums: Arrays) -> Arrays:
         return {**self.product.finish(sums), WILD: sums[WILD], "cells": sums["cells"]}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, count_kernels, take
+from zmixfw.kernels.factors import Factorisation
 
 Summarise: TypeAlias = Callable[[Array], Arrays]
 Assign: TypeAlias = Callable[[Array], Array]
@@ -84,7 +85,7 @@ class Evaluator:
     def posterior(self, block: Block) -> tuple[Array, Array, Summarise]:
         """Responsibilities (m, n), each row's term of the objective (n,), and the function that sums."""
         resp, summarise = self(block.X, block.kernels)
-        resp += block.log_mix
+        resp += block.log_mix.astype(resp.dtype, copy=False)
         return resp, block.assign(resp), summarise
 
     def sums(self, block: Block, weights: Array | None, firsts: list[int]) -> tuple[float, Array, Arrays]:
@@ -93,6 +94,15 @@ class Evaluator:
         The expected rows, (m, len(firsts)), are counted for each run of rows that begins at one of `firsts`.
         """
         return block_sums(*self.posterior(block), weights, firsts)
+
+    @property
+    def single_error(self) -> float | None:
+        """About how far off a log-density is for a block in single precision. None if it takes none."""
+        return None
+
+    def factorisation(self) -> Factorisation | None:
+        """The kernels as plain arrays, if they can be put so. Other back ends need that."""
+        return None
 
     def finish(self, sums: Arrays) -> Arrays:
         """Turn the sums over all blocks into the statistics that `Kernel.update` takes."""
@@ -110,7 +120,7 @@ def block_sums(
 ) -> tuple[float, Array, Arrays]:
     """What `Evaluator.sums` returns, from what `Evaluator.posterior` does."""
     if weights is not None:
-        resp *= weights
+        resp *= weights.astype(resp.dtype, copy=False)
         terms = terms * weights
     counts = np.add.reduceat(resp, firsts, axis=1) if firsts[1:] else resp.sum(axis=1, keepdims=True)
-    return float(terms.sum()), counts, summarise(resp)
+    return float(terms.sum(dtype=float)), counts, summarise(resp)

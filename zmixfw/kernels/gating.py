@@ -76,8 +76,13 @@ class Gating(Kernel):
             columns=columns, levels=levels, centres=centres, deviations=deviations, usual=usual
         )
 
-    def gate(self) -> Gate | None:
+    def gate(self) -> Gate:
         return Gate(self.columns, self.levels, self.centres, self.ridge * self.deviations**2)
+
+    def entry_names(
+        self, params: Arrays, columns: Sequence[str], levels: Sequence[Any]
+    ) -> dict[str, list[str]]:
+        return {SLOPES: self.gate().names(columns, levels)}
 
     def embed(self, survey: Survey) -> Array:
         return np.zeros((len(survey.X), 1))

@@ -1,6 +1,7 @@
 """Kernels that give groups of columns their own families."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import islice
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -12,6 +13,7 @@ from zmixfw.kernels.base import Kernel, Resolved, Transform
 from zmixfw.kernels.categorical import Categorical
 from zmixfw.kernels.composite import Composite, Group, groups_of, join
 from zmixfw.kernels.evaluator import Evaluator, Summarise
+from zmixfw.kernels.factors import Factorisation
 from zmixfw.kernels.gate import Gate
 from zmixfw.kernels.shortcuts import evaluator_for, solver_for
 from zmixfw.kernels.splines import LogLinear, Splines
@@ -49,6 +51,9 @@ class Product(Composite):
             )
             _GROUPS[self] = known = self.parts, groups
         return known[1]
+
+    def _columns_of(self, group: Group, n_columns: int) -> Sequence[int]:
+        return list(group.share)
 
     def _columns(self, n_rows: int, function: Callable[[Group], Array]) -> Array:
         groups = self._groups()
@@ -258,6 +263,31 @@ class _ProductPass(Evaluator):
         ]
         total = np.asarray(sum(densities for densities, _ in results))
         return total, lambda resp: join(self.groups, [summarise(resp) for _, summarise in results])
+
+    @property
+    def single_error(self) -> float | None:
+        errors = [evaluator.single_error for evaluator in self.passes]
+        return None if None in errors else sum(filter(None, errors))
+
+    def factorisation(self) -> Factorisation | None:
+        parts = [
+            part for evaluator in self.passes if (part := evaluator.factorisation()) and part.fences is None
+        ]
+        if len(parts) < len(self.passes):
+            return None
+        factors = [
+            factor._replace(columns=np.array(group.share)[factor.columns])
+            for group, part in zip(self.groups, parts, strict=True)
+            for factor in part.factors
+        ]
+
+        def joined(sums: Sequence[Arrays], counts: Array) -> Arrays:
+            rest = iter(sums)
+            return join(
+                self.groups, [part.joined(list(islice(rest, len(part.factors))), counts) for part in parts]
+            )
+
+        return Factorisation(factors, sum(part.constants for part in parts), None, joined)
 
     def finish(self, sums: Arrays) -> Arrays:
         return join(

@@ -38,7 +38,9 @@ def write_estimator(estimator: Any) -> Fields:
     name = next(name for name, cls in ESTIMATORS.items() if cls is type(estimator))
     fitted = getattr(estimator, "fitted_", None)
     write: Callable[[Any], Fields] = _write_tuned if isinstance(fitted, Tuned) else _write_fitted
-    return {"name": name, "options": estimator.get_params(deep=False), "fitted": fitted and write(fitted)}
+    options = estimator.get_params(deep=False)
+    options.pop("backend", None)  # it belongs to the machine, and the file must open on any
+    return {"name": name, "options": options, "fitted": fitted and write(fitted)}
 
 
 def read_estimator(fields: Fields) -> Any:
@@ -48,13 +50,18 @@ def read_estimator(fields: Fields) -> Any:
 
 
 def write_imputer(imputer: MixtureImputer) -> Fields:
-    return {"options": imputer.get_params(deep=False), "estimator": getattr(imputer, "estimator_", None)}
+    fitted = {
+        "estimator": getattr(imputer, "estimator_", None),
+        "is_empty": getattr(imputer, "is_empty_", None),
+    }
+    return {"options": imputer.get_params(deep=False), **fitted}
 
 
 def read_imputer(f: Fields) -> MixtureImputer:
     imputer = MixtureImputer(**f["options"])
     if f["estimator"] is not None:
         imputer.estimator_ = f["estimator"]
+        imputer.is_empty_ = f.get("is_empty", np.zeros(imputer.n_features_in_, dtype=bool))
     return imputer
 
 

@@ -35,24 +35,10 @@ class Request(Options):
     space: SearchSpace | None = None
 
 
-def select(request: Request, schema: Schema, survey: Survey) -> Fitted:
-    """The model that was asked for. With soft labels, the classes' shares are estimated along with it."""
-    if survey.soft is None:
-        return _select(request, schema, survey)
-    shares = first_shares(survey)
-    is_searched = request.n_kernels is None and request.space is not None
-    for _ in range(SEARCH_ROUNDS if is_searched else TRAINING_ROUNDS):
-        fitted = _select(request, schema, with_shares(survey, shares))
-        previous, shares = shares, likeliest_shares(fitted, survey)
-        if abs(shares - previous).max() < (0.01 if is_searched else 1e-4):
-            break
-        if not is_searched:
-            request = request.replace(init=fitted.model, is_init_searched=True)
-    return fitted
-
-
-def _select(request: Request, schema: Schema, survey: Survey) -> Fitted:
+def select(request: Request, schema: Schema, survey: Survey, *, are_shares_known: bool = False) -> Fitted:
     """Search if the size is open. Otherwise train, and let the rows decide on wild cells and point masses."""
+    if survey.soft is not None and not are_shares_known:
+        return _with_likeliest_shares(request, schema, survey)
     if request.n_kernels is None and request.space is not None:
         return request.space.choose(request, schema, survey)
     family = usual_family(request, survey)
@@ -67,6 +53,20 @@ def _select(request: Request, schema: Schema, survey: Survey) -> Fitted:
     if len(schema.classes) == 1:
         return hypotheses.with_or_without_wild_cells(fitted, options, survey)
     return hypotheses.with_point_masses_or_intervals(fitted, options, survey)
+
+
+def _with_likeliest_shares(request: Request, schema: Schema, survey: Survey) -> Fitted:
+    """Soft labels leave the classes' shares open, so the model and the shares are fitted in turn."""
+    shares = first_shares(survey)
+    is_searched = request.n_kernels is None and request.space is not None
+    for _ in range(SEARCH_ROUNDS if is_searched else TRAINING_ROUNDS):
+        fitted = select(request, schema, with_shares(survey, shares), are_shares_known=True)
+        previous, shares = shares, likeliest_shares(fitted, survey)
+        if abs(shares - previous).max() < (0.01 if is_searched else 1e-4):
+            break
+        if not is_searched:
+            request = request.replace(init=fitted.model, is_init_searched=True)
+    return fitted
 
 
 def usual_family(options: Options, survey: Survey) -> Kernel:

@@ -93,19 +93,29 @@ class Sketch:
     low: Array
     high: Array
     missing: Array
+    is_single: bool
 
     @classmethod
     def of(cls, batch: Batch, n_classes: int) -> "Sketch":
-        rows, X = _rows_of(batch), batch.X
+        rows = _rows_of(batch)
+        X, is_single = rows.X, batch.cells.dtype == np.float32
         keys, copies = np.unique(rows.keys, return_inverse=True)
         heavy = keys[np.bincount(copies, rows.weights) >= 0.99 * HEAVY_SHARE * rows.weights.sum()]
         ranges = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0), np.asarray(np.isnan(X).any(axis=0))
-        return cls(rows.thinned(SAMPLE_ROWS, _class_rows(n_classes)), heavy, rows.totals(n_classes), *ranges)
+        return cls(
+            rows.thinned(SAMPLE_ROWS, _class_rows(n_classes)),
+            heavy,
+            rows.totals(n_classes),
+            *ranges,
+            is_single,
+        )
 
     def merge(self, other: "Sketch") -> "Sketch":
         sample = self.sample.join(other.sample).thinned(SAMPLE_ROWS, _class_rows(len(self.totals) - 1))
         ranges = np.fmin(self.low, other.low), np.fmax(self.high, other.high), self.missing | other.missing
-        return Sketch(sample, np.union1d(self.heavy, other.heavy), self.totals + other.totals, *ranges)
+        return Sketch(
+            sample, np.union1d(self.heavy, other.heavy), self.totals + other.totals, *ranges, self.is_single
+        )
 
     def looked_over(self, rows: Rows) -> "Sketch":
         """Add the rows that matter though a plain sample misses them: remote and much repeated ones."""
@@ -162,6 +172,7 @@ class Sketch:
             counts=independent_counts(X, weights),
             steps=np.zeros(len(names)),
             soft=soft if soft.size else None,
+            is_single=self.is_single,
         )
 
 

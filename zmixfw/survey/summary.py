@@ -29,6 +29,7 @@ class Survey:
         intervals: By place, where a column has wider ones: an array (2, any) of increasing values, and
             of what a cell from each value up to the next adds to the square of the step.
         pooled: By place, the code that stands for all of a column's rare levels.
+        is_single: Whether the rows are held in single precision. X never is.
         soft: (s, K), the soft labels if there are any. `labels` are then the likeliest classes.
 
     Example:
@@ -52,6 +53,7 @@ class Survey:
     intervals: Mapping[int, Array] = attrs.field(factory=dict)
     pooled: Mapping[int, int] = attrs.field(factory=dict)
     soft: Array | None = None
+    is_single: bool = False
     memo: dict[Any, Any] = attrs.field(factory=dict, init=False)  # a search fits dozens of models to it
 
     @property
@@ -92,7 +94,15 @@ class Survey:
         totals = self.totals * (weights.sum() / self.totals.sum())
         rows = MemoryRows(cut(X, labels, weights, soft))
         return attrs.evolve(
-            self, X=X, labels=labels, weights=weights, counts=counts, rows=rows, totals=totals, soft=soft
+            self,
+            X=X,
+            labels=labels,
+            weights=weights,
+            counts=counts,
+            rows=rows,
+            totals=totals,
+            soft=soft,
+            is_single=False,
         )
 
     def distinct(self, limit: int) -> list[Array]:
@@ -131,7 +141,7 @@ def observed_mean(X: Array, resp: Any) -> Array:
 
 
 def _distinct(columns: Array, limit: int, batch: Batch) -> list[Array]:
-    values = (np.unique(batch.X[:, column]) for column in columns)
+    values = (np.unique(batch.cells[:, column]).astype(float) for column in columns)
     return [found[~np.isnan(found)][:limit] for found in values]
 
 

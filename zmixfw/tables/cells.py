@@ -4,7 +4,9 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-MISSING = frozenset(["", "?", "na", "n/a", "#n/a", "nan", "null"])
+# What a spreadsheet shows where a formula fails
+ERRORS = "#N/A", "#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"
+MISSING = frozenset(["", "?", "na", "n/a", "nan", "null", *map(str.casefold, ERRORS)])
 # Stands for a formula with no stored value. No file's text can hold the first character.
 UNCOMPUTED = "\0formula"
 

@@ -46,6 +46,19 @@ def for_prediction(table: Table, columns: Columns, memory: Memory) -> Features:
     return Features(X if columns.from_frame else X.to_numpy(), None, roles, notes, has_new_level)
 
 
+def known_labels(table: Table, classes: Sequence[Any], memory: Memory) -> Any:
+    """Each row's class, with None for any other label. None if the table lacks the training table's label."""
+    label = next((table.match(name) for name, role in memory.roles.items() if role == LABEL), None)
+    if (
+        label is None
+        or table.has_header != memory.header
+        or (not memory.header and len(table.names) < len(memory.roles))
+    ):
+        return None
+    by_text = {name_key(each): each for each in classes}
+    return np.array([by_text.get(name_key(text)) for text in table.texts(label)], dtype=object)
+
+
 def _borrows_encoding(table: Table, memory: Memory) -> bool:
     return bool(memory.encoding) and not table.layout.encoding and table.format not in ("parquet", "xlsx")
 

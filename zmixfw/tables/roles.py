@@ -41,7 +41,7 @@ def given_roles(table: Table, wishes: Roles) -> dict[str, str]:
         ("--categorical", CATEGORICAL, wishes.categorical),
     ):
         for name in (table.find(column, option) for column in columns):
-            if roles.setdefault(name, role) != role:
+            if roles.setdefault(name, role) != role and (roles[name], role) != (LABEL, CATEGORICAL):
                 raise ValueError(f"The column {name!r} cannot be both {roles[name]} and {role}.")
     return roles
 

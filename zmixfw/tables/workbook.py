@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from xml.parsers import expat
 
 from openpyxl import styles, utils
+from openpyxl.utils.escape import unescape
 
 from zmixfw.tables import limits
 
@@ -125,7 +126,7 @@ class Workbook:
                 runs.append(text)
                 limits.check("bytes of unpacked text", size := size + text_size(text))
             elif tag == "si":
-                strings.append("".join(runs).replace("x005F_", "").strip())
+                strings.append(unescaped("".join(runs)))
                 runs = []
         return strings
 
@@ -143,6 +144,13 @@ class Workbook:
             if styles.numbers.is_date_format(code)
         }
         return {str(place): dates[key] for place, key in enumerate(keys) if key in dates}
+
+
+def unescaped(text: str) -> str:
+    """A cell's text, which stores a character that XML cannot hold as in _x000D_."""
+    if "_x" in text:
+        text = unescape(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text.replace("\0", "").strip()
 
 
 def text_size(text: str) -> int:

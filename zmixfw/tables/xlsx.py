@@ -20,7 +20,7 @@ from zmixfw.tables.cells import SUMMARY, TOTAL, UNCOMPUTED
 from zmixfw.tables.grid import BATCH, Grid
 from zmixfw.tables.memory import Memory
 from zmixfw.tables.options import Layout
-from zmixfw.tables.workbook import MAX_ENTRIES, Workbook, text_size
+from zmixfw.tables.workbook import MAX_ENTRIES, Workbook, text_size, unescaped
 
 LAST_ROW = 2**20
 WIDEST_GAP = 20  # empty columns; with no header, those in a narrower gap keep their numbers
@@ -111,7 +111,7 @@ class _Sheet:
             return self.book.strings[int(value)], math.nan
         if kind == "b":
             return str(value in ("1", "true")), math.nan
-        return str(utils.datetime.from_ISO8601(value)) if kind == "d" else value.strip(), math.nan
+        return str(utils.datetime.from_ISO8601(value)) if kind == "d" else unescaped(value), math.nan
 
     def _read(self, skip_rows: int) -> tuple[Array, Array, Any, Array]:
         """The cells' rows and columns, and their texts and numbers, which end with an empty cell."""

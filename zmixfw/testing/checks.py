@@ -13,6 +13,7 @@ from zmixfw.constraints import Constraint
 from zmixfw.kernels import Kernel
 from zmixfw.part import Part
 from zmixfw.registry import resolve
+from zmixfw.testing import backend_properties as backend
 from zmixfw.testing import density_properties as density
 from zmixfw.testing import draw_properties as draws
 from zmixfw.testing import family_properties as family
@@ -70,6 +71,7 @@ PROPERTIES: dict[str, list[Callable[[Case], None]]] = {
         on_kernels.kernels_keep_the_constraint,
         *_COMMON,
     ],
+    "backend": [backend.passes_match_the_default, backend.predictions_match_the_default],
     "trainer": [
         fits.assignments_are_shares,
         fits.weights_are_valid,
@@ -180,14 +182,14 @@ def checks(
     skip: Collection[str] = (),
     max_examples: int = 10,
 ) -> list[Check]:
-    """One `Check` for each property of a kernel, constraint or trainer. Examples are the same in every run.
+    """One `Check` for each property of a part of any kind. Examples are the same in every run.
 
     Args:
         part: An instance.
         data: A function of a NumPy `Generator` and a count that draws the rows (count, d) of one cluster.
             Or a Hypothesis strategy of such rows, or of `LabelledData`. Default: skewed clusters within the
             family's supports, some of them wide or large in scale.
-        kernel: The family with which a scheme or a trainer is tried. Default: Gaussians.
+        kernel: The family with which a part of another kind is tried. Default: Gaussians.
         n_features: The d of that default. Default: 1 to 3, and 12.
         n_classes: K. The classes are 0 to K − 1. Default: up to 4, as far as the part accepts.
         classes: Instead, the labels, for a scheme whose options name them.

@@ -20,6 +20,7 @@ from zmixfw.trainers import EM, Trainer
 SITUATIONS = {
     "kernel": ("plain", "gaps", "wide", "large"),
     "constraint": ("plain", "unlabelled", "uneven"),
+    "backend": ("plain", "gaps", "unlabelled"),
     "trainer": ("plain", "gaps", "unlabelled", "text labels", "sampled", "learned r", "prior", "uneven"),
 }
 SPARE_TRIES = 30  # for a part that takes only some numbers of classes, kernels or columns

@@ -55,7 +55,7 @@ def _both_sides(evaluator: Evaluator, joint: Array, batch: Batch) -> _Sides:
     given_class, overall = log(joint), log(joint.sum(axis=1, keepdims=True))
     for start, stop in (span for span in batch.runs if batch.labels[span[0]] >= 0):
         for rows in slices(start, stop, min(evaluator.block_rows, max(CACHE_VALUES // len(joint), 64))):
-            densities, summarise = evaluator(batch.X[rows], slice(None))
+            densities, summarise = evaluator(batch.take(rows).X, slice(None))
             log_mix = given_class[:, batch.labels[start], None]
             if batch.soft is not None:
                 log_mix = log(joint @ batch.soft[rows].T)

@@ -80,4 +80,5 @@ class Automatic(Squarem):
         point = start or truncated.start(problem)
         shares = problem.model(point).kernel_posterior(survey.X[::16], survey.labels[::16])
         listed = np.sort(shares, axis=1)[:, -truncated.width :].sum(axis=1).mean()
-        return (truncated if listed > LISTED_SHARE else Squarem()).fit_from(problem, point, start is None)
+        truncates = listed > LISTED_SHARE and not problem.backend.is_dense
+        return (truncated if truncates else Squarem()).fit_from(problem, point, start is None)

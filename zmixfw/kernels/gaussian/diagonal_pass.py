@@ -27,9 +27,10 @@ class DiagonalPass(GaussianPass):
         self.centre = self.means.mean(axis=0)
         offsets = self.means - self.centre
         slopes = offsets / self.variances
-        distances = (offsets * slopes).sum(axis=1)
-        self.accurate = distances < MAX_CANCELLATION
-        constants = self.log_peak - (distances + (self.noise / self.variances).sum(axis=1)) / 2
+        self.whiteners, self.cancellations = 1 / np.sqrt(self.variances), (offsets * slopes).sum(axis=1)
+        self.accurate = self.cancellations < MAX_CANCELLATION
+        self.rounding_penalty = (self.noise / self.variances).sum(axis=1)
+        constants = self.log_peak - (self.cancellations + self.rounding_penalty) / 2
         self.coefficients = np.column_stack([constants, slopes, -0.5 / self.variances])
         self.block_rows = block_rows(2 * d + n_kernels, d)
 
@@ -38,9 +39,9 @@ class DiagonalPass(GaussianPass):
 
     def _expand(self, X: Array) -> Array:
         n, d = X.shape
-        terms = np.empty((2 * d + 1, n))
+        terms = np.empty((2 * d + 1, n), X.dtype)
         terms[0] = 1
-        np.subtract(X.T, self.centre[:, None], out=terms[1 : d + 1])
+        self._less_centre(X, out=terms[1 : d + 1])
         np.square(terms[1 : d + 1], out=terms[d + 1 :])
         return terms
 

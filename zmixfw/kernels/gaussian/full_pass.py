@@ -54,7 +54,8 @@ class FullPass(GaussianPass):
         self.centre = self.means.mean(axis=0)
         offsets = self.means - self.centre
         reach = offsets**2 + covariances.diagonal(0, 1, 2)
-        self.accurate = (reach * self.precisions.diagonal(0, 1, 2)).sum(axis=1) < MAX_CANCELLATION
+        self.cancellations = (reach * self.precisions.diagonal(0, 1, 2)).sum(axis=1)
+        self.accurate = self.cancellations < MAX_CANCELLATION
         self.block_rows = block_rows(d * (d + 3) // 2 + n_kernels, d)
         if d <= MAX_EXPANDED_FEATURES:
             slopes = (self.precisions @ offsets[:, :, None])[:, :, 0]
@@ -76,9 +77,9 @@ class FullPass(GaussianPass):
 
     def _expand(self, X: Array) -> Array:
         n, d = X.shape
-        terms = np.empty((self.coefficients.shape[1], n))
+        terms = np.empty((self.coefficients.shape[1], n), X.dtype)
         terms[0] = 1
-        np.subtract(X.T, self.centre[:, None], out=terms[1 : d + 1])
+        self._less_centre(X, out=terms[1 : d + 1])
         if loops := loops_for(terms.size):
             loops.fill_products(terms, d)
             return terms
@@ -91,12 +92,12 @@ class FullPass(GaussianPass):
     def _unpack(self, products: Array) -> Array:
         return products.take(_triangle(len(self.centre))[2], axis=1)
 
-    def _stacked_distances(self, X: Array, means: Array, whiteners: Array) -> Array:
+    def _stacked_distances(self, X: Array, means: Array, whiteners: Array, centre: Array) -> Array:
         """Squared distances (m, n). About one centre, many kernels can share a matrix product."""
         n, d = X.shape
-        terms = np.ones((d + 1, n))
-        np.subtract(X.T, self.centre[:, None], out=terms[1:])
-        shifts, distances = whiteners @ (self.centre - means)[:, :, None], np.zeros((len(means), n))
+        terms = np.ones((d + 1, n), X.dtype)
+        np.subtract(X.T, centre[:, None], out=terms[1:])
+        shifts, distances = whiteners @ (centre - means)[:, :, None], np.zeros((len(means), n), X.dtype)
         for group in slices(0, len(means), STACK):
             for panel in slices(0, d, PANEL // 2):
                 maps = np.concatenate([shifts[group, panel], whiteners[group, panel, : panel.stop]], axis=2)
@@ -106,7 +107,7 @@ class FullPass(GaussianPass):
 
     def _centred_distances(self, X: Array, means: Array, whiteners: Array) -> Array:
         """Squared distances (m, n), about each kernel's own mean."""
-        distances = np.empty((len(means), len(X)))
+        distances = np.empty((len(means), len(X)), X.dtype)
         for group in slices(0, len(means), max(CACHE_VALUES // X.size, 1)):
             deviations = X.T - means[group, :, None]
             white = np.empty_like(deviations, order="C")
@@ -116,15 +117,22 @@ class FullPass(GaussianPass):
         return distances
 
     def _centred(self, X: Array, kernels: Index) -> Evaluation:
-        means, whiteners = self.means[kernels], self.whiteners[kernels]
-        stack = len(means) >= STACK // 2 and self.accurate[kernels].all()
-        distances = (self._stacked_distances if stack else self._centred_distances)(X, means, whiteners)
+        means, whiteners, centre = self.means[kernels], self.whiteners[kernels], self.centre
+        if X.dtype != float:  # the means would lose digits, and their offsets from the centre do not
+            X = self._less_centre(X, np.empty(X.shape[::-1], X.dtype)).T
+            means, whiteners, centre = (
+                part.astype(X.dtype) for part in (means - centre, whiteners, 0 * centre)
+            )
+        if len(means) >= STACK // 2 and self.accurate[kernels].all():
+            distances = self._stacked_distances(X, means, whiteners, centre)
+        else:
+            distances = self._centred_distances(X, means, whiteners)
 
         def moments(weights: Array, _: Array) -> Arrays:
             first, second = np.empty_like(means), np.empty_like(whiteners)
             for j, kernel_weights in enumerate(weights):
                 rows = np.flatnonzero(kernel_weights)
-                roots = np.sqrt(kernel_weights[rows])
+                roots = np.sqrt(kernel_weights[rows], dtype=X.dtype)
                 scaled = X.T[:, rows] - means[j, :, None]
                 scaled *= roots
                 first[j] = scaled @ roots
@@ -132,9 +140,8 @@ class FullPass(GaussianPass):
             return {"count": weights.sum(axis=1), "first": first, "second": second}
 
         log_peak = self.log_peak[kernels, None]
-        return Evaluation(
-            log_peak - self.rounding_penalty[kernels, None] / 2 - distances / 2, log_peak, moments
-        )
+        peaks = (log_peak - self.rounding_penalty[kernels, None] / 2).astype(X.dtype)
+        return Evaluation(peaks - distances / 2, log_peak, moments)
 
     def _condition(self, X: Array, kernels: Index) -> Conditional:
         return Conditional(X, self.means[kernels], self.precisions[kernels], self.rounding)

@@ -10,17 +10,20 @@ D differs between cells, the excess is charged as if the row had no gaps, which 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zmixfw.arrays import Array, Arrays, Index, add
 from zmixfw.compute.compiled import loops_for
 from zmixfw.kernels.evaluator import Block, Evaluator, Summarise, block_sums
+from zmixfw.kernels.factors import Factorisation, GaussianFactor
 from zmixfw.softmax import NEGLIGIBLE, softmax
 
 LOG_2PI = float(np.log(2 * np.pi))
 MAX_CANCELLATION = 2e7  # keeps the error of a log-density below about 1e-8
+MAX_SINGLE_CANCELLATION = 2e4  # and below about 1e-3 in single precision
 MAX_FUSED_TERMS = 48  # with more, most responsibilities are 0, and skipping them gains more
 TILE_VALUES = 2**14
 CACHE_VALUES = 2**16
@@ -53,8 +56,11 @@ class GaussianPass(Evaluator):
     means: Array
     centre: Array
     log_peak: Array
+    rounding_penalty: Array
     coefficients: Array
+    cancellations: Array
     accurate: Array
+    whiteners: Array
 
     def _may_expand(self, n_kernels: int) -> bool:
         """Whether so many kernels repay the expansion."""
@@ -86,6 +92,35 @@ class GaussianPass(Evaluator):
         """Each cell's expectation (n, d) given its row's observed cells and posteriors `resp` (M, n)."""
         raise NotImplementedError
 
+    def _centre_in(self, dtype: Any) -> Array:
+        """(2, d): the centre as a sum, so that single precision loses nothing of it."""
+        high = self.centre.astype(dtype)
+        return np.array([high, self.centre - high], dtype)
+
+    def _less_centre(self, X: Array, out: Array) -> Array:
+        """(d, n), in the precision of X."""
+        high, low = self._centre_in(X.dtype)[:, :, None]
+        np.subtract(X.T, high, out=out)
+        return out if X.dtype == float else np.subtract(out, low, out=out)
+
+    @cached_property
+    def single_error(self) -> float | None:
+        variances, worst = self.conditional_variances(), self.cancellations.max()
+        are_in_range = 1e-24 < variances.min() <= variances.max() < 1e24
+        if self.kernel.uneven_columns or not (are_in_range and worst < MAX_SINGLE_CANCELLATION):
+            return None
+        return float(3e-8 * (worst + abs(self.log_peak).max() + len(self.centre)))
+
+    def factorisation(self) -> Factorisation | None:
+        if self.kernel.uneven_columns:
+            return None
+        expands = self._may_expand(len(self.means)) and self.accurate.all()
+        expansion = self.centre, self.coefficients if expands else None
+        log_peaks = self.log_peak - self.rounding_penalty / 2
+        return Factorisation(
+            [GaussianFactor(np.arange(len(self.centre)), self.means, self.whiteners, log_peaks, *expansion)]
+        )
+
     def __call__(self, X: Array, kernels: Index) -> tuple[Array, Summarise]:
         log_density, _, moments = self.evaluate(X, kernels)
         return log_density, lambda resp: moments(resp, resp)
@@ -103,17 +138,20 @@ class GaussianPass(Evaluator):
             and (loops := loops_for(len(X) * len(log_mix)))
         ):
             coefficients = np.array(self.coefficients[kernels])
-            coefficients[:, 0] += log_mix[:, 0].clip(-1e300)
-            tile = 16 * min(max(TILE_VALUES // 16 // sum(coefficients.shape), 4), 32) + 8
-            row_weights = np.empty(0) if weights is None else np.array(weights)
-            total, sums = loops.block_step(X.T, self.centre, coefficients, row_weights, NEGLIGIBLE, tile)
+            coefficients[:, 0] += log_mix[:, 0].clip(-1e300 if X.dtype == float else -1e30)
+            tile = (16 * min(max(TILE_VALUES // 16 // sum(coefficients.shape), 4), 32) + 8) * 8 // X.itemsize
+            row_weights = np.array([] if weights is None else weights, X.dtype)
+            arrays = X.T, self._centre_in(X.dtype), coefficients.astype(X.dtype), row_weights
+            total, sums = loops.block_step(*arrays, NEGLIGIBLE, tile)
             if np.isfinite(total):  # a missing cell needs another route
                 return total, sums[:, :1], {"expanded": sums}
         return block_sums(*self.posterior(block), weights, firsts)
 
     def evaluate(self, X: Array, kernels: Index) -> Evaluation:
-        route = self._with_gaps if np.isnan(X.min()) else self._complete
-        log_density, log_peak, moments = route(X, kernels)
+        if np.isnan(X.min()):
+            log_density, log_peak, moments = self._with_gaps(X.astype(float, copy=False), kernels)
+        else:
+            log_density, log_peak, moments = self._complete(X, kernels)
         if not (uneven := self.kernel.uneven_columns):
             return Evaluation(log_density, log_peak, moments)
         rounding = self.kernel.uneven_rounding(X)
@@ -153,7 +191,7 @@ class GaussianPass(Evaluator):
             return self._by_both_routes(X, np.arange(len(self.means))[kernels], accurate)
         terms = self._expand(X)
         return Evaluation(
-            self.coefficients[kernels] @ terms,
+            self.coefficients[kernels].astype(X.dtype, copy=False) @ terms,
             self.log_peak[kernels, None],
             lambda weights, _: {"expanded": _weighted_sums(weights, terms)},
         )
@@ -198,6 +236,7 @@ class GaussianPass(Evaluator):
 
 
 def _weighted_sums(weights: Array, terms: Array) -> Array:
+    weights = weights.astype(terms.dtype, copy=False)
     # With many features, a row is near only a few kernels, and most weights are exactly 0.
     if len(terms) >= 32 and (loops := loops_for(weights.size)):
         sums: Array | None = loops.sparse_product(np.ascontiguousarray(weights), terms, weights.size // 8)
