@@ -7,6 +7,7 @@ from zmixfw.compute.compiled import loops_for
 
 # exp(-37) is lost in any sum that also holds a 1. Exact zeros let later steps skip rows.
 NEGLIGIBLE = -37.0
+SINGLE_NEGLIGIBLE = -20.0  # the same in single precision
 UNDERFLOW = -700.0
 
 
@@ -26,7 +27,9 @@ def softmax(values: Array, floor: float = NEGLIGIBLE, repeats: int = 1) -> Array
         and values.dtype in (float, np.float32)
         and (loops := loops_for(values.size * repeats))
     ):
-        peaks, totals = loops.softmax(values, floor if values.dtype == float else max(floor, NEGLIGIBLE))
+        peaks, totals = loops.softmax(
+            values, floor if values.dtype == float else max(floor, SINGLE_NEGLIGIBLE)
+        )
     else:
         peaks = values.max(axis=0)
         values -= peaks

@@ -25,6 +25,7 @@ def compile_for(signature: str) -> Callable[[Callable[..., Any]], Callable[..., 
     return compiled
 
 
+_LANES = 16  # running sums side by side, so that none waits for the one before
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
@@ -96,23 +97,51 @@ def fill_products(terms: Array, d: int) -> None:
             place += 1
 
 
-@compile_for("(real[:, ::1], real[:, ::1], intp)")
-def sparse_product(weights: Array, terms: Array, limit: int) -> Array | None:
-    """weights @ terms.T over the weights that are not 0, or None if there are more than `limit`."""
+@compile_for("(real[:, ::1], intp)")
+def _nonzero(weights: Array, limit: int) -> tuple[Array, Array, Array]:
+    """The weights that are not 0, their rows, and where each kernel's end. No ends if they exceed `limit`."""
     m, n = weights.shape
-    values, places, ends = (
-        np.empty(limit + 2 * n, weights.dtype),
-        np.empty(limit + 2 * n, np.uint32),
-        np.zeros(m + 1, np.uint32),
-    )
-    count = 0
+    values, places = np.empty(limit + 2 * n, weights.dtype), np.empty(limit + 2 * n, np.uint32)
+    ends, count = np.zeros(m + 1, np.uint32), 0
     for j in range(m):
         for i in range(n):
             values[count], places[count] = weights[j, i], i
             count += weights[j, i] != 0
         if count > limit * (j + 1) // m + n // 2:
-            return None
+            return values, places, ends[:0]
         ends[j + 1] = count
+    return values, places, ends
+
+
+@compile_for("(real[:, ::1], real[:, ::1], intp)")
+def sparse_gram(weights: Array, terms: Array, limit: int) -> Array | None:
+    """The weighted sums of the products of each pair of terms, or None if over `limit` weights are not 0."""
+    (values, places, ends), size = _nonzero(weights, limit), len(terms)
+    if not len(ends):
+        return None
+    sums, space = np.zeros((len(weights), size * (size + 1) // 2)), np.empty((2, terms.size), terms.dtype)
+    for j in range(len(weights)):
+        rows, shares = places[ends[j] : ends[j + 1]], values[ends[j] : ends[j + 1]]
+        plain = space[0, : size * len(rows)].reshape((size, len(rows)))
+        weighted = space[1, : size * len(rows)].reshape((size, len(rows)))
+        for a in range(size):
+            for k in range(len(rows)):
+                plain[a, k] = cell = terms[a, rows[k]]
+                weighted[a, k] = cell * shares[k]
+        gram, place = np.dot(weighted, plain.T), 0
+        for a in range(size):
+            for b in range(a, size):
+                sums[j, place] = gram[a, b]
+                place += 1
+    return sums
+
+
+@compile_for("(real[:, ::1], real[:, ::1], intp)")
+def sparse_product(weights: Array, terms: Array, limit: int) -> Array | None:
+    """weights @ terms.T over the weights that are not 0, or None if there are more than `limit`."""
+    (values, places, ends), m = _nonzero(weights, limit), len(weights)
+    if not len(ends):
+        return None
     sums, last = np.empty((m, len(terms))), len(terms) - 1
     for p in range(0, len(terms), 4):  # four sums at a time, so that none waits for the one before
         rows = p, min(p + 1, last), min(p + 2, last), min(p + 3, last)
@@ -131,18 +160,18 @@ def sparse_product(weights: Array, terms: Array, limit: int) -> Array | None:
     return sums
 
 
-@compile_for("(real[::1], real[::1])")
-def _sum_of_logs(totals: Array, weights: Array) -> float:
-    """Σ weights · log(totals). With no weights, one logarithm serves 32 totals, each from 1 to m."""
-    total = 0.0
-    for i in range(len(weights)):
-        total += weights[i] * np.log(totals[i])
-    for start in range(0, 0 if len(weights) else len(totals), 32):
-        product = 1.0
-        for factor in totals[start : start + 32]:
-            product *= factor
-        total += np.log(product)
-    return total
+@compile_for("(real[::1], real[::1], real[::1])")
+def _objective(peaks: Array, totals: Array, weights: Array) -> float:
+    """The weighted sum of peaks + log(totals). Without weights, a few logarithms of products serve."""
+    if len(weights):
+        return float((weights * (peaks + np.log(totals))).sum())
+    sums, products = np.zeros(_LANES), np.ones(_LANES)
+    for start in range(0, len(totals), _LANES):
+        some_peaks, some_totals = peaks[start : start + _LANES], totals[start : start + _LANES]
+        for i in range(len(some_totals)):
+            sums[i] += some_peaks[i]
+            products[i] *= some_totals[i]
+    return float(sums.sum() + np.log(products).sum())
 
 
 @compile_for("(Array(real, 2, 'A', readonly=True), real[:, ::1], real[:, ::1], real[::1], f8, intp)")
@@ -172,9 +201,7 @@ def block_step(
         np.dot(coefficients, terms, resp)
         peaks, totals = softmax(resp, floor)
         tile_weights = weights[first : first + n]
-        total += _sum_of_logs(totals, tile_weights) + (
-            peaks @ tile_weights if len(tile_weights) else peaks.sum()
-        )
+        total += _objective(peaks, totals, tile_weights)
         if len(tile_weights):
             resp *= tile_weights
         np.dot(resp, terms.T, part)

@@ -91,13 +91,14 @@ class BatchStep:
     def _blocks(self, batch: Batch) -> Iterator[tuple[Index, slice]]:
         """Blocks of rows that fit in cache, each with the kernels that its rows may use."""
         n_rows, width = batch.cells.shape
+        block_rows = self.evaluator.block_rows * (1 if self.single_error is None else 2)
         if n_rows * (width + 4) * len(self.usable) < MIN_CLASS_WORK * len(batch.runs):
-            yield from ((slice(None), rows) for rows in slices(0, n_rows, self.evaluator.block_rows))
+            yield from ((slice(None), rows) for rows in slices(0, n_rows, block_rows))
             return
         for start, stop in batch.runs:
             used = self.usable[:, batch.labels[start]].nonzero()[0]
             kernels = slice(used[0], used[-1] + 1) if used[-1] - used[0] < len(used) else used
-            yield from ((kernels, rows) for rows in slices(start, stop, self.evaluator.block_rows))
+            yield from ((kernels, rows) for rows in slices(start, stop, block_rows))
 
 
 @attrs.frozen(eq=False)

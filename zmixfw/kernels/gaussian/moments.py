@@ -193,8 +193,19 @@ class GaussianPass(Evaluator):
         return Evaluation(
             self.coefficients[kernels].astype(X.dtype, copy=False) @ terms,
             self.log_peak[kernels, None],
-            lambda weights, _: {"expanded": _weighted_sums(weights, terms)},
+            lambda weights, _: {"expanded": self._weighted_sums(weights, terms)},
         )
+
+    def _weighted_sums(self, weights: Array, terms: Array) -> Array:
+        weights, d, sums = weights.astype(terms.dtype, copy=False), len(self.centre), None
+        # With many features, a row is near only a few kernels, and most weights are exactly 0.
+        if len(terms) >= 32 and (loops := loops_for(weights.size)):
+            weights = np.ascontiguousarray(weights)
+            if len(terms) > 2 * d + 1:
+                sums = loops.sparse_gram(weights, terms[: d + 1], weights.size // 5)
+            else:
+                sums = loops.sparse_product(weights, terms, weights.nbytes // 64)
+        return np.asarray(weights @ terms.T if sums is None else sums)
 
     def _by_both_routes(self, X: Array, kernels: Array, accurate: Array) -> Evaluation:
         """One tight kernel must not slow the others."""
@@ -233,16 +244,6 @@ class GaussianPass(Evaluator):
             variances = second if second.ndim == 2 else np.einsum("mdd->md", second)
             variances[:, self.kernel.uneven_columns] += uneven
         return sums
-
-
-def _weighted_sums(weights: Array, terms: Array) -> Array:
-    weights = weights.astype(terms.dtype, copy=False)
-    # With many features, a row is near only a few kernels, and most weights are exactly 0.
-    if len(terms) >= 32 and (loops := loops_for(weights.size)):
-        sums: Array | None = loops.sparse_product(np.ascontiguousarray(weights), terms, weights.size // 8)
-        if sums is not None:
-            return sums
-    return weights @ terms.T
 
 
 def recentre(moments: Arrays, shift: Array) -> Arrays:
