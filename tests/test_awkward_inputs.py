@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from matplotlib.figure import Figure
 from sklearn.ensemble import VotingClassifier
 from sklearn.metrics import log_loss
 from sklearn.utils import estimator_checks, get_tags
@@ -17,6 +18,7 @@ from sklearn.utils import estimator_checks, get_tags
 from tests.helpers import blobs, mixed_table, with_gaps
 from zmixfw import Mixture, MixtureClassifier, MixtureImputer, load
 from zmixfw.cli.app import run
+from zmixfw.plots import plot_kernels
 
 
 def call(capsys, *words):
@@ -210,3 +212,18 @@ def test_show_colours_rows_by_their_true_classes(tmp_path, capsys, monkeypatch):
         call(capsys, "show", tmp_path / "model", tmp_path / name, "--plot", tmp_path / "picture.png")
     assert given[0].tolist() == table["kind"].tolist()
     assert given[-1] is None
+
+
+@pytest.mark.parametrize("step", [1, 0.5])
+def test_nine_clusters_on_rounded_columns_do_not_hide_each_other(step):
+    rng = np.random.default_rng(0)
+    centres = np.array([[a, b, c] for a in (0, 5) for b in (0, 5) for c in (0, 5)] + [[0, 0, 10]])
+    X = step * rng.normal(np.repeat(centres, 60, axis=0), 0.7).round()
+    fitted = Mixture(kernel="diagonal", init=np.repeat(np.arange(9), 60)).fit(X)
+    ax = plot_kernels(fitted, X, columns=[0, 1], ax=Figure().subplots())
+    points = ax.collections[0].get_offsets().data
+    assert len(np.unique(points, axis=0)) == len(X)
+    assert sorted(map(tuple, (points / step).round())) == sorted(map(tuple, X[:, :2] / step))
+    ax.figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 9

@@ -10,7 +10,7 @@ import pytest
 from tests.helpers import assert_never_falls, groups, peak_bytes, with_gaps
 from zmixfw import Mixture, MixtureClassifier, load, save
 from zmixfw.backends import Backend, MemoryRows
-from zmixfw.softmax import softmax
+from zmixfw.softmax import UNDERFLOW, softmax
 
 
 class Watched(MemoryRows):
@@ -94,8 +94,11 @@ def test_single_rows_take_half_the_memory():
 def test_the_compiled_exponential_is_accurate_in_single_precision():
     logs = np.vstack([np.zeros(9000), np.linspace(-36, 0, 9000)]).astype(np.float32)
     expected = 1 / (1 + np.exp(-logs[1].astype(float)))
-    softmax(logs)
+    trimmed = logs.copy()
+    softmax(logs, UNDERFLOW)
     np.testing.assert_allclose(logs[1], expected, 1e-6)
+    softmax(trimmed)  # by default, what a sum with 1 would lose may be 0
+    np.testing.assert_allclose(trimmed[1], expected, 1e-6, np.finfo(np.float32).eps / 50)
 
 
 def test_a_back_end_is_not_saved(tmp_path):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from zmixfw.registry import hookimpl, register
     from zmixfw.saving import load, save
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Mixture",
     "MixtureClassifier",

@@ -27,9 +27,9 @@ def softmax(values: Array, floor: float = NEGLIGIBLE, repeats: int = 1) -> Array
         and values.dtype in (float, np.float32)
         and (loops := loops_for(values.size * repeats))
     ):
-        peaks, totals = loops.softmax(
-            values, floor if values.dtype == float else max(floor, SINGLE_NEGLIGIBLE)
-        )
+        if values.dtype != float:
+            floor = SINGLE_NEGLIGIBLE if floor == NEGLIGIBLE else max(floor, NEGLIGIBLE)
+        peaks, totals = loops.softmax(values, floor)
     else:
         peaks = values.max(axis=0)
         values -= peaks

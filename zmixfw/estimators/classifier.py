@@ -35,7 +35,7 @@ class MixtureClassifier(Labelled, Generative):
         frozen: Parameters that keep their starting values, such as ("means", "weights"). Default: none.
         max_iter: The most iterations in one run. Default: 1000.
         tol: A run stops when the estimated remaining gain for each row is below this. 0 runs `max_iter`
-            iterations. Default: 1e-6, or sooner where many rows crawl on for gains that mean nothing.
+            iterations. Default: 1e-6, and a large fit also stops once its gains are too small to matter.
         warm_start: Start each `fit` from the last model. Default: False.
         random_state: The seed of the starts, and of `sample`. Default: none.
         verbose: Show a progress bar: at once for 1, or for "slow" after two seconds. Default: 0.

@@ -20,6 +20,8 @@ COLUMNS_WEIGHED = 40
 ROWS_SHOWN = 3000
 GRID = 300
 SHARED_FROM = 0.05
+JITTER = 0.4  # of a step, so that rows with equal values do not hide each other
+TAG_SIZE = 0.04  # of an axis
 
 
 def plot_kernels(
@@ -35,6 +37,7 @@ def plot_kernels(
     The axes are the two numeric columns that best part the kernels. If the model has others too, the regions
     are those of Gaussians with the kernels' moments in these two. With one column, it draws the densities.
     A classifier with over 40 kernels and over two columns gets one ellipse for each class.
+    Rows are spread within the step of a rounded column.
     If `ax` has both its limits set, the regions fill them.
 
     Args:
@@ -107,11 +110,8 @@ def plot_kernels(
         )
     heights = means[:, 1] if len(numeric) > 1 else np.exp(flat.log_density(means))
     tags = [legend[j] if by_class else str(j) for j in live]
-    backing = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.8}
-    for tag, *place in zip(tags, means[:, 0], heights, strict=True) if 1 < len(live) <= NUMBERED else ():
-        ax.annotate(
-            tag, (place[0], place[1]), ha="center", va="center", fontsize="small", bbox=backing, zorder=4
-        )
+    if 1 < len(live) <= NUMBERED:
+        _tag(ax, tags, np.column_stack([means[:, 0], heights]))
     ax.ticklabel_format(useOffset=False)
     ax.set_title(f"Where the {'clusters' if is_clustering else 'classes' if by_class else 'kernels'} lie")
     if rows is not None:
@@ -186,19 +186,32 @@ def _outline(ax: Axes, mean: Array, covariance: Array, shares: Array, palette: A
         ax.plot(*arc, color=palette[k], linewidth=width, solid_capstyle="butt", zorder=3)
 
 
+def _tag(ax: Axes, tags: list[str], centres: Array) -> None:
+    """Write each tag at its centre, or just above the tags that are there already."""
+    backing = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.8}
+    size = TAG_SIZE * np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1)
+    places = centres.copy()
+    for j, (tag, place) in enumerate(zip(tags, places, strict=True)):
+        while (abs(places[:j] - place) < size).all(axis=1).any():
+            place[1] += size[1] / 2
+        ax.annotate(tag, tuple(place), ha="center", va="center", fontsize="small", bbox=backing, zorder=4)
+
+
 def _scatter(ax: Axes, estimator: Any, rows: Array, y: Any, numeric: list[int], palette: Array) -> None:
-    shown = np.random.default_rng(0).permutation(len(rows))[:ROWS_SHOWN]
+    rng = np.random.default_rng(0)
+    shown = rng.permutation(len(rows))[:ROWS_SHOWN]
     rows, tints = rows[shown], np.full((len(shown), 4), 0.5)
     if not hasattr(estimator, "classes_"):
         tints = palette[estimator.model_.likeliest_kernel(rows)]
     elif y is not None:
         for colour, name in zip(palette, estimator.classes_, strict=True):
             tints[np.asarray(y)[shown] == name] = colour
-    points = rows[:, numeric]
+    findings = estimator.model_.findings
+    steps = np.array([findings[column].step if column in findings else 0 for column in numeric])
+    points = rows[:, numeric] + steps * rng.uniform(-JITTER, JITTER, (len(rows), len(numeric)))
     heights = points[:, 1] if len(numeric) > 1 else np.zeros(len(points))
-    ax.scatter(
-        points[:, 0], heights, s=np.clip(4000 / len(rows), 6, 18), c=tints, alpha=0.55, linewidths=0, zorder=2
-    )
+    size = np.clip(4000 / len(rows), 6, 18)
+    ax.scatter(points[:, 0], heights, s=size, c=tints, alpha=0.55, linewidths=0, zorder=2)
 
 
 def _legend(ax: Axes, names: list[str], palette: Array, any_shared: bool) -> None:
