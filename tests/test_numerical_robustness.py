@@ -136,11 +136,10 @@ def test_a_fall_or_a_crawl_is_not_convergence():
 
 
 @pytest.mark.parametrize("form", FAMILIES)
-@pytest.mark.parametrize("far", [1e100, 1e300])
-def test_a_far_query_in_many_dimensions(form, far):
+def test_a_far_query_in_many_dimensions(form):
     X = np.random.default_rng(0).normal(size=(40, 300))
     fitted = MixtureClassifier(kernel=form, n_init=2, random_state=0).fit(X, np.arange(40) % 2)
-    queries = np.vstack([X[:2], np.full(300, far)])
+    queries = np.vstack([X[:2], np.full(300, 1e100), np.full(300, 1e300)])
     for chances in (fitted.predict_proba(queries), np.exp(fitted.predict_log_proba(queries))):
         np.testing.assert_allclose(chances.sum(axis=1), 1)
 

@@ -89,7 +89,7 @@ def test_a_fit_goes_on_when_numba_cannot_write_its_cache(tmp_path):
 from numba.core.caching import IndexDataCacheFile
 def full(*_): raise OSError(errno.ENOSPC, "No space left on device")
 IndexDataCacheFile.save = full
-fitted = Mixture(3, n_init=1, tol=1e-2).fit(three_classes(20_000)[0])
+fitted = Mixture(3, n_init=1, tol=1e-2).fit(three_classes(400_000)[0])  # a small job would not compile
 print(fitted.converged_, "zmixfw.compute.loops" in sys.modules)
 """
     assert in_a_process(code, NUMBA_CACHE_DIR=str(tmp_path)).split() == ["True", "True"]

@@ -157,7 +157,7 @@ def _check_order(X: Any, *columns: Any) -> None:
             may_differ = _was_reordered(X)
         if may_differ:
             raise ValueError(
-                "X and y or sample_weight may not be in the same order, as from_pandas sorts rows by their "
+                "X and y or sample_weight may not be in the same order, as a Dask frame is sorted by its "
                 "index. Keep them in one frame, call sort_index() first, or give from_pandas sort=False."
             )
 

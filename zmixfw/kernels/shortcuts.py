@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+import attrs
+
 from zmixfw.arrays import Arrays
 from zmixfw.kernels.ascent import Ascent
 from zmixfw.kernels.base import Kernel
@@ -30,6 +32,17 @@ def solver_for(kernel: Kernel, frozen: Collection[str]) -> Kernel:
         kernel.solver(frozen) if _knows(kernel, "solver", ("update",)) else Kernel.solver(kernel, frozen)
     )
     return closed_form or Ascent(family=kernel, frozen=tuple(frozen))
+
+
+def slopes_know_updates(value: object) -> bool:
+    """Whether a family, and each that it holds, wrote its `slopes` with its present `update` in view."""
+    if isinstance(value, list | tuple):
+        return all(map(slopes_know_updates, value))
+    if not isinstance(value, Kernel):
+        return True
+    if type(value).slopes is not Kernel.slopes and not _knows(value, "slopes", ("update",)):
+        return False
+    return slopes_know_updates(attrs.astuple(value, recurse=False))
 
 
 def _knows(kernel: Kernel, shortcut: str, methods: tuple[str, ...]) -> bool:

@@ -11,7 +11,7 @@ from zmixfw.compute.rows import Batch
 from zmixfw.domains import Chart
 from zmixfw.engine import Fit, Objective, Point, Problem, State, run
 from zmixfw.kernels import Evaluator
-from zmixfw.kernels.shortcuts import evaluator_for
+from zmixfw.kernels.shortcuts import evaluator_for, slopes_know_updates
 from zmixfw.part import check_number
 from zmixfw.registry import resolve
 from zmixfw.softmax import softmax
@@ -163,7 +163,7 @@ class Discriminative(Trainer):
             )
             step = problem.kernel_step
             domains = {name: domain for name, domain in step.unrestricted.items() if name in movable}
-            if domains and not step.family_restricts:
+            if domains and (slopes_know_updates(problem.kernel) or not step.family_restricts):
                 objective = Conditional(chart=Chart(domains, point.params), stiffness=self.stiffness)
                 runs.append(run(problem.replace(objective=objective), self._climb, point))
                 member = attrs.evolve(

@@ -59,6 +59,8 @@ class StudentT(FullGaussian):
         learned = {"dof": np.full(resp.shape[1], STARTING_DOF)} if self.dof is None else {}
         return {**super().init(X, resp), **learned}
 
+    slopes = FullGaussian.slopes  # they hold under the update below too
+
     def update(self, params: Arrays, stats: Arrays) -> Arrays:
         learned = {"dof": _best_dof(params["dof"], stats["rows"], stats["tails"])} if self.dof is None else {}
         return {**super().update(params, stats), **learned}
