@@ -13,7 +13,6 @@ import pandas as pd
 from benchmarks.common import arguments, blobs, interleaved, print_header, print_row, seconds
 from zmixfw import Mixture, MixtureClassifier, MixtureClassifierCV, MixtureImputer, list_parts, load, save
 from zmixfw.cli.app import run
-from zmixfw.compute.compiled import allow_compiling
 from zmixfw.constraints import Covariates, EigenvalueRatio, GraphicalLasso, OrderedMeans
 from zmixfw.diagnostics import bootstrap, compare_counts, diagnose, outcome_means
 from zmixfw.kernels import Distribution, Pool
@@ -94,7 +93,7 @@ def by_parts(factor, _):
         options = {kind: Pool(parts=[("uniform", 1)]) if name == "pool" else name}
         options |= {"constraint": "aprbf"} if name == "lambda-averaging" else {}
         if name not in ("fixed-z", "covariates"):
-            rows = X.round() if name == "categorical" else X
+            rows = X.round() if name in ("categorical", "spikes") else X
             yield (
                 f"{kind} {name}",
                 partial(MixtureClassifier(6, **FEW_STEPS, **options).fit, rows, centres % 3),
@@ -146,7 +145,6 @@ PARTS = {part.__name__: part for part in (by_rows, by_parts, by_columns, by_clas
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     args = arguments(__doc__, PARTS, data=False)
-    allow_compiling()
     Mixture(4, **FEW_STEPS).fit(with_gaps(blobs(9000, 8, 4)[0]))  # loads the compiled loops
     for part in args.only:
         with tempfile.TemporaryDirectory() as path:

@@ -19,7 +19,7 @@ def one_hot_groups(survey: Survey) -> list[list[int]]:
     are_flags = np.append(two_valued(survey) & (survey.low == 0) & (survey.high == 1), False)
     is_set, groups, run = survey.X == 1, list[list[int]](), list[int]()
     for column, is_flag in enumerate(are_flags.tolist()):
-        if not is_flag or is_set[np.ix_(is_set[:, column], run)].any():
+        if run and (not is_flag or is_set[np.ix_(is_set[:, column], run)].any()):
             shares = survey.weights @ is_set[:, run] / survey.weights.sum()
             expected_overlaps = (shares.sum() ** 2 - shares @ shares) / 2 * survey.weights.sum()
             if expected_overlaps > CHANCE_PAIRS:

@@ -33,7 +33,9 @@ def _error(folds: Scorer, whole: Survey, seed: int, candidate: Request) -> float
     for survey, held_out in zip(folds.surveys, folds.held_out, strict=True):
         rows = np.tile(held_out, (-(-FOLD_CELLS // held_out.size), 1))
         is_hidden = np.random.default_rng(seed).random(rows.shape) < HIDDEN_SHARE
-        predictor = select(candidate, folds.schema, survey).predictor
-        filled = predictor.impute(np.where(is_hidden, np.nan, rows), None)
+        fitted = select(candidate, folds.schema, survey)
+        if fitted.choice:  # one search serves all the folds
+            candidate = candidate.replace(kernel=fitted.choice.kernel, n_kernels=fitted.n_kernels)
+        filled = fitted.predictor.impute(np.where(is_hidden, np.nan, rows), None)
         error += np.nansum((filled - rows)[:, is_scored] ** 2 / variances[is_scored])
     return error
