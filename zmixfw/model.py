@@ -137,7 +137,8 @@ class MixtureModel:
         """Count the free parameters of kernels and weights.
 
         Parameters named in `frozen`, weights of at most `negligible` and kernels left with no weight
-        count as none. The class prior is not counted.
+        count as none. The class prior is not counted. An estimator's `n_parameters_` also allows for its
+        scheme and for covariates.
         """
         used = self.weights > negligible
         n_weights = 0 if "weights" in frozen else int(used.sum()) - self.n_classes

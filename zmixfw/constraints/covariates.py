@@ -35,7 +35,7 @@ class Covariates(Constraint):
 
     @property
     def _listed(self) -> list[Any]:
-        return [self.columns] if isinstance(self.columns, str | int) else list(self.columns)
+        return [self.columns] if np.isscalar(self.columns) else list(self.columns)
 
     def validate(self) -> None:
         if self.columns is None or np.ndim(self.columns) > 1 or not self._listed:

@@ -22,6 +22,7 @@ from zmixfw.survey import Survey
 MERGES_WEIGHED = 3
 KERNELS_AT_ONCE = 32
 WORST_ROWS = 64
+LEAST_POSTERIOR = 1e-3  # a row with less has no say in how a kernel is cut or merged
 HOPELESS = 0.15  # nats for each row of a merged pair: EM seldom regains a larger estimated loss
 
 
@@ -35,7 +36,10 @@ def with_worst_rows(survey: Survey, model: MixtureModel) -> Survey:
     pairs = zip((survey.X, survey.labels, survey.weights), (X, labels, weights * share), strict=True)
     X, labels, weights = (np.concatenate([old[kept], new]) for old, new in pairs)
     counts = np.append(survey.counts[kept], np.ones(len(scores)))
-    return attrs.evolve(survey, X=X, labels=labels, weights=weights, counts=counts)
+    order = labels.argsort(kind="stable")
+    return attrs.evolve(
+        survey, X=X[order], labels=labels[order], weights=weights[order], counts=counts[order]
+    )
 
 
 def _worst_in(model: MixtureModel, batch: Batch) -> tuple[Array, ...]:
@@ -58,7 +62,7 @@ def moves(problem: Problem, point: Point, points: Array) -> Iterator[Array]:
     """
     survey, n_kernels = problem.survey, len(point.r)
     posterior = problem.posterior(point)[0].T
-    resp = np.where(posterior > 1e-3, posterior, 0) * survey.weights[:, None]
+    resp = np.where(posterior > LEAST_POSTERIOR, posterior, 0) * survey.weights[:, None]
     kinds = problem.kinds(n_kernels)
     if not (pairs := _cheap_merges(posterior, survey.weights, kinds)):
         return
@@ -88,7 +92,7 @@ def splits(problem: Problem, point: Point, points: Array) -> Iterator[Array]:
     """Responsibilities (M + 1, s) in which one kernel is cut in two, the most promising first."""
     survey = problem.survey
     posterior = problem.posterior(point)[0].T
-    resp = np.where(posterior > 1e-3, posterior, 0) * survey.weights[:, None]
+    resp = np.where(posterior > LEAST_POSTERIOR, posterior, 0) * survey.weights[:, None]
     gains, halves = _best_cuts(problem, resp, point.params, points)
     roles = problem.kernel.roles(len(gains) + 1)
     gains = np.where(roles[:-1] == roles[-1], gains, -np.inf).round(6)

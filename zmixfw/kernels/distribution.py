@@ -185,7 +185,8 @@ class Distribution(Kernel):
         return chart.reach(best.x.reshape(chart.origin.shape)) or start
 
     def collapsed(self, params: Arrays, rows: Array) -> Array:
-        return np.asarray((rows < len(params) + 1) & (not self._is_discrete))
+        n_per_column = len(params)
+        return np.asarray((rows < n_per_column + 1) & (not self._is_discrete))
 
     def _of(self, method: str, params: Arrays) -> Callable[..., Array]:
         return partial(getattr(self._law, method), **params, **self._fixed)

@@ -7,6 +7,7 @@ import numpy as np
 from zmixfw.kernels.base import Kernel, Resolved, Transform
 from zmixfw.kernels.support import Support
 from zmixfw.kernels.tags import Tags
+from zmixfw.part import column_number
 from zmixfw.registry import resolve
 from zmixfw.survey import Survey
 
@@ -19,8 +20,9 @@ class Transformed(Kernel):
 
     Args:
         family: A name or an instance. Default: "full".
-        knots: By column number, an array (2, any) of values and their scores, both increasing. The map is
-            linear between them, and has their overall slope outside. Default: up to 39 quantiles of each.
+        knots: By column name or place, an array (2, any) of values and their scores, both increasing.
+            The map is linear between them, and has their overall slope outside. Inside a product, places
+            count within the group. Default: up to 39 quantiles of each column.
         censored: Read a point mass at a column's end as any value beyond it, as at a detection limit.
             Default: False.
 
@@ -62,8 +64,10 @@ class Transformed(Kernel):
     def resolved(self, survey: Survey) -> Resolved:
         family, inner = self._family.resolved(survey)
         supports, transforms = family.supports(len(survey.names)), {}
+        given = {
+            column_number("knots", key, survey.names): knots for key, knots in (self.knots or {}).items()
+        }
         for place, column in enumerate(survey.columns.tolist()):
-            knots = None if self.knots is None else self.knots.get(place)
             to_scores = self.knots is None and supports[place] == Support()
-            transforms[column] = Transform(knots, to_scores, self.censored)
+            transforms[column] = Transform(given.get(place), to_scores, self.censored)
         return Resolved(family, {**transforms, **inner})

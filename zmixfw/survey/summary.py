@@ -17,7 +17,9 @@ class Survey:
 
     Attributes:
         X: (s, d), distinct rows: all of them, or about 8192 drawn at random.
-        labels: (s,), class numbers, -1 for unlabelled rows.
+        labels: (s,), class numbers, -1 for unlabelled rows. Equal ones are adjacent.
+        rows: All the rows, for a pass over them.
+        columns: (d,), each column's number in the whole table. Inside a product, that is not its place.
         weights: (s,), scaled so that each class has its true share.
         totals: (K + 1,), the weight of each class in all the data, then that of the unlabelled rows.
         low, high: (d,), each column's range in all the data.

@@ -54,6 +54,8 @@ class LambdaAveraging(Trainer):
         for place, constraint in enumerate(constraints):
             lam_problem = problem.replace(constraint=constraint, init=self._init(problem, place))
             fits.append(trainer.fit(lam_problem, start and lam_problem.point(start.params, start.weights)))
+            if fits[-1].classifier:
+                raise ValueError("λ-averaging cannot average a trainer's second model. Leave sparsity out.")
         return Fit([m for fit in fits for m in fit.members], [run for fit in fits for run in fit.runs])
 
     def _init(self, problem: Problem, place: int) -> Any:

@@ -23,7 +23,7 @@ CACHE_VALUES = 2**17
 
 
 @attrs.frozen(eq=False, kw_only=True)
-class Conditional(Objective):
+class ConditionalLikelihood(Objective):
     """Σ log P(k | x) over the labelled rows, less a penalty on the distance from the origin of `chart`.
 
     Its states have no statistics, but the gradient (M, p) in their memory.
@@ -164,7 +164,9 @@ class Discriminative(Trainer):
             step = problem.kernel_step
             domains = {name: domain for name, domain in step.unrestricted.items() if name in movable}
             if domains and (slopes_know_updates(problem.kernel) or not step.family_restricts):
-                objective = Conditional(chart=Chart(domains, point.params), stiffness=self.stiffness)
+                objective = ConditionalLikelihood(
+                    chart=Chart(domains, point.params), stiffness=self.stiffness
+                )
                 runs.append(run(problem.replace(objective=objective), self._climb, point))
                 member = attrs.evolve(
                     member,
@@ -176,7 +178,7 @@ class Discriminative(Trainer):
 
     def _climb(self, problem: Problem, state: State) -> State:
         """One step of L-BFGS, shortened until the objective rises."""
-        chart, gradient = cast(Conditional, problem.objective).chart, state.memory["gradient"]
+        chart, gradient = cast(ConditionalLikelihood, problem.objective).chart, state.memory["gradient"]
         moves, bends = (state.memory.get(name, np.empty((0, gradient.size))) for name in ("moves", "bends"))
         here, step = chart.to_free(state.point.params), _direction(gradient.ravel(), moves, bends)
         for _ in range(20):

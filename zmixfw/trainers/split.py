@@ -71,8 +71,8 @@ class Split(Trainer):
         parents = np.arange(len(fit.r)) if parents is None else parents
         while repair := _repair(problem, trainer, fit, budget):
             repaired, origins = repair
-            fit, parents = Fit(repaired.members, fit.runs + repaired.runs), parents[origins]
-        return Fit([attrs.evolve(fit.members[0], parents=parents)], fit.runs)
+            fit, parents = attrs.evolve(repaired, runs=fit.runs + repaired.runs), parents[origins]
+        return attrs.evolve(fit, members=[attrs.evolve(fit.members[0], parents=parents)])
 
 
 def _score(problem: Problem, fit: Fit) -> float:
@@ -145,7 +145,7 @@ def _halvings(problem: Problem, point: Point) -> Iterator[_Move]:
         sides = log_rival > np.quantile(log_rival, 0.5, weights=resp[:, j], method="inverted_cdf")
         halves = resp[:, j, None] * np.where(sides[:, None] == np.arange(2), 0.99, 0.01)
         origins = np.append(np.arange(n_kernels), j)
-        params = {name: values[origins] for name, values in point.params.items()}
+        params = take(point.params, origins)
         for name, values in problem.kernel.init(survey.X, halves).items():
             if name in problem.free_domains and not problem.free_domains[name].is_shared:
                 params[name][[j, -1]] = values

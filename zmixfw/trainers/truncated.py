@@ -71,14 +71,14 @@ class Automatic(Squarem):
     """
 
     def fit(self, problem: Problem, start: Point | None = None) -> Fit:
+        self.check(problem)
         usable = (starting_r(problem.constraint, problem.n_kernels, problem.classes) > 0).sum(axis=0)
         is_small = usable.mean() < MANY_KERNELS or usable.mean() * problem.survey.totals.sum() < MANY_PAIRS
         if is_small or problem.has_row_weights:
-            self.check(problem)
             return self.fit_from(problem, start or self.start(problem), renumbers=start is None)
         truncated, survey = Truncated(), problem.survey
         point = start or truncated.start(problem)
         shares = problem.model(point).kernel_posterior(survey.X[::16], survey.labels[::16])
         listed = np.sort(shares, axis=1)[:, -truncated.width :].sum(axis=1).mean()
         truncates = listed > LISTED_SHARE and not problem.backend.is_dense
-        return (truncated if truncates else Squarem()).fit_from(problem, point, start is None)
+        return (truncated if truncates else self).fit_from(problem, point, start is None)

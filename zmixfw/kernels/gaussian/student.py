@@ -53,7 +53,7 @@ class StudentT(FullGaussian):
         return _StudentPass(self.start_pass(params), self._dof(params), self)
 
     def solver(self, frozen: Collection[str]) -> Kernel | None:
-        return Gaussian.solver(self, frozen)
+        return Gaussian.solver(self, frozen)  # `solver_for` passes over one that is older than `update`
 
     def init(self, X: Array, resp: Array) -> Arrays:
         learned = {"dof": np.full(resp.shape[1], STARTING_DOF)} if self.dof is None else {}
