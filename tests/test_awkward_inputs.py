@@ -227,3 +227,12 @@ def test_nine_clusters_on_rounded_columns_do_not_hide_each_other(step):
     ax.figure.draw_without_rendering()
     boxes = [text.get_window_extent() for text in ax.texts]
     assert [box.count_overlaps(boxes) for box in boxes] == [1] * 9
+
+
+def test_options_that_would_undo_a_command(tmp_path, capsys):
+    X, y = blobs()[:2]
+    pd.DataFrame(X, columns=["a", "b"]).assign(c=np.nan, k=y).to_csv(path := tmp_path / "t.csv", index=False)
+    assert run(["evaluate", str(path), "--label", "k", "--compare", "--set", "constraint=shared"])
+    assert "--compare sets the constraint" in capsys.readouterr().err
+    assert run(["impute", str(path), "--numeric", "c", "--drop", "k"]) == 0
+    assert pd.read_csv(io.StringIO(capsys.readouterr().out))["c"].isna().all()

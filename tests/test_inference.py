@@ -199,3 +199,12 @@ def test_scikit_learns_names_lead_to_ours():
         Mixture(n_components=3)
     with pytest.raises(ValueError, match=r"no option 'covariance_type'.* kernel"):
         Mixture().set_params(covariance_type="diag")
+
+
+def test_outcome_weights_are_checked_as_in_fit():
+    X, outcome = items(0)
+    fitted = Mixture(2, random_state=0).fit(X)
+    plain, doubled = outcome_means(fitted, X, outcome), outcome_means(fitted, X, outcome, 2)
+    np.testing.assert_allclose(doubled["standard_error"] * np.sqrt(2), plain["standard_error"])
+    with pytest.raises(ValueError, match="sample_weight"):
+        outcome_means(fitted, X, outcome, [1, 2])

@@ -20,6 +20,7 @@ from zmixfw.tables.options import Layout, Roles
 from zmixfw.tables.prediction import for_prediction, known_labels
 from zmixfw.tables.reading import read_table
 from zmixfw.tables.training import for_training
+from zmixfw.text import counted
 
 
 def _check_output(out: Path | None, *inputs: Path) -> None:
@@ -137,7 +138,7 @@ def impute(
     imputer = MixtureImputer(random_state=seed, sample_posterior=sample_posterior).fit(features.X)
     given = for_prediction(table, imputer.estimator_.columns_, memory).X
     filled, columns = imputer.transform(given), {name: table.texts(name) for name in table.names}
-    for name in given.columns:
+    for name in filled.columns:  # an empty column is not among them, and stays as it is
         for row in np.flatnonzero(given[name].isna()):
             cell = filled[name].iloc[row]
             columns[name][row] = (
@@ -160,10 +161,11 @@ def evaluate(
 
 def _headline(estimator: Any) -> str:
     if isinstance(estimator, MixtureClassifierCV):
-        return f"an average of {len(estimator.estimators_)} models for {len(estimator.classes_)} classes"
+        return f"an average of {counted(len(estimator.estimators_), 'model')} for {len(estimator.classes_)} classes"
+    n_kernels = estimator.model_.n_kernels
     if hasattr(estimator, "classes_"):
-        return f"a classifier with {estimator.model_.n_kernels} kernels for {len(estimator.classes_)} classes"
-    return f"a mixture of {estimator.model_.n_kernels} clusters"
+        return f"a classifier with {counted(n_kernels, 'kernel')} for {len(estimator.classes_)} classes"
+    return f"a mixture of {counted(n_kernels, 'cluster')}"
 
 
 def _description(estimator: Any) -> dict[str, Any]:

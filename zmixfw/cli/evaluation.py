@@ -46,14 +46,15 @@ def evaluation(
             probabilities[places] = fitted.predict_proba(X.iloc[known[test]][seen])
         return probabilities
 
-    probabilities, plain = (
-        cross_validate("the model", estimator),
-        recipe._replace(tune=False, constraint=None),
-    )
-    rivals = {}
-    for name, scheme in SCHEMES.items() if compare else ():
-        rival = make_estimator(plain._replace(**scheme), True).set_params(unlabeled=estimator.unlabeled)
-        rivals[name] = _figures(cross_validate(name, rival), truth, tests)
+    plain = recipe._replace(tune=False, constraint=None)
+    others = {  # made first, so that an option which they lack is refused before any fit
+        name: make_estimator(plain._replace(**scheme), True).set_params(unlabeled=estimator.unlabeled)
+        for name, scheme in (SCHEMES.items() if compare else ())
+    }
+    if others and len({repr(other) for other in others.values()}) < len(others):
+        raise ValueError("--compare sets the constraint and the trainer itself. Leave them out of --set.")
+    probabilities = cross_validate("the model", estimator)
+    rivals = {name: _figures(cross_validate(name, other), truth, tests) for name, other in others.items()}
     shares = counts / counts.sum()
     return {
         **_figures(probabilities, truth, tests),

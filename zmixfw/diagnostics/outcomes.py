@@ -6,7 +6,7 @@ import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.data.schema import check_weights, is_marker
-from zmixfw.data.source import as_column
+from zmixfw.data.source import as_column, checked_partition
 from zmixfw.diagnostics.problems import fitted_of, rows_in_memory
 
 MAX_LEVELS = 100
@@ -38,7 +38,7 @@ def outcome_means(estimator: Any, X: Any, outcome: Any, sample_weight: Any = Non
     fitted = fitted_of(estimator)
     posterior = fitted.predictor.kernel_posterior(rows_in_memory(fitted, X))
     is_known, values, levels = _read(outcome, len(posterior))
-    given = check_weights(sample_weight)
+    given = check_weights(checked_partition(posterior, None, sample_weight).weights)
     counts = np.ones(len(posterior)) if given is None else given
     assigned = np.eye(posterior.shape[1])[posterior.argmax(axis=1)]
     for cluster in np.flatnonzero(counts[is_known] @ assigned[is_known] == 0):

@@ -85,7 +85,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """For each row, (n,): the chance that a row from the model, with the same gaps, is less likely.
 
         It is uniform on rows like the training ones, so `typicality(X) < 0.01` flags 1% of those, and any
-        outliers or rows of an unknown class. A row with a new level gets 0. It is estimated from draws.
+        outliers or rows of an unknown class. A row with a new level gets 0, unless its column has a pool of
+        rare levels. It is estimated from draws.
 
         Example:
             >>> from zmixfw import Mixture

@@ -48,7 +48,7 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, G
     """
 
     bic_table_ = fitted_attribute(
-        lambda fitted: fitted.choice and fitted.choice.trials, 'It needs n_kernels="auto".'
+        lambda fitted: fitted.choice and fitted.choice.trials, 'It needs n_kernels="auto", or a list.'
     )
     weights_ = fitted_attribute("kernel_shares", "(M,), each cluster's share of the rows.")
     means_ = fitted_attribute(

@@ -46,7 +46,7 @@ def _read_document(archive: zipfile.ZipFile, file_size: int) -> Any:
     document = json.loads(archive.read(DOCUMENT))
     if document["format"] != "zmixfw":
         raise ValueError("it is not a zmixfw model.")
-    if document["version"] not in (1, 2, FORMAT_VERSION):
+    if document["version"] not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
             f"it has format version {document['version']}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade to a newer zmixfw."

@@ -126,6 +126,7 @@ def _write_data(schema: Schema, seen: Seen) -> Fields:
         "unlabeled": schema.unlabeled,
         "weights": list(schema.weighed),
         "table": schema.table,
+        "are_labels_hard": schema.are_labels_hard,
         "totals": seen.totals,
         "range": np.array([seen.low, seen.high]),
     }
@@ -137,6 +138,7 @@ def _read_data(f: Fields) -> tuple[Schema, Seen]:
     _agree("features", len(columns.names), f["range"].shape[1])
     _agree("classes", len(f["classes"]), len(f["totals"]) - 1)
     schema = Schema(columns, f["classes"], f["unlabeled"], Weighing(*f["weights"]), f["table"])
+    schema = attrs.evolve(schema, are_labels_hard=f.get("are_labels_hard", False))
     return schema, Seen(f["totals"], *f["range"])
 
 
