@@ -161,7 +161,8 @@ def evaluate(
 
 def _headline(estimator: Any) -> str:
     if isinstance(estimator, MixtureClassifierCV):
-        return f"an average of {counted(len(estimator.estimators_), 'model')} for {len(estimator.classes_)} classes"
+        models = counted(len(estimator.estimators_), "model")
+        return f"an average of {models} for {len(estimator.classes_)} classes"
     n_kernels = estimator.model_.n_kernels
     if hasattr(estimator, "classes_"):
         return f"a classifier with {counted(n_kernels, 'kernel')} for {len(estimator.classes_)} classes"
