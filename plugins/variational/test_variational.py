@@ -5,6 +5,7 @@ from sklearn.mixture import BayesianGaussianMixture
 from zmixfw_variational import Variational
 
 from zmixfw import Mixture
+from zmixfw.constraints import EigenvalueRatio
 from zmixfw.testing import parametrize_checks
 
 X = np.random.default_rng(0).normal(size=(300, 2)) + np.repeat([[0, 0], [4, 1], [0, 5]], 100, axis=0)
@@ -43,3 +44,8 @@ def test_with_one_kernel_the_bound_is_the_evidence():
 def test_another_family_is_refused(kernel):
     with pytest.raises(ValueError, match="full Gaussians"):
         Mixture(2, kernel=kernel, trainer=Variational()).fit(X)
+
+
+def test_a_constraint_on_the_kernels_is_refused():
+    with pytest.raises(ValueError, match="own prior on the kernels"):
+        Mixture(2, constraint=EigenvalueRatio(), trainer=Variational()).fit(X)

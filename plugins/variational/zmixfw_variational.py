@@ -106,6 +106,10 @@ class Variational(Trainer):
             raise ValueError(
                 "Variational has its own prior on the weights, so the scheme must leave them free."
             )
+        if problem.restrictions:
+            raise ValueError(
+                "Variational has its own prior on the kernels, so the scheme must leave them free."
+            )
 
     def objective(self) -> Objective:
         return LowerBound(concentration=self.concentration)
