@@ -55,6 +55,14 @@ class Columns:
         return np.array([len(self.levels.get(column, ())) for column in range(len(self.names))])
 
     @property
+    def shown_levels(self) -> dict[int, list[Any]]:
+        """`levels`, with words for the rare ones."""
+        return {
+            column: ["(rare levels)" if level is None else level for level in levels]
+            for column, levels in self.levels.items()
+        }
+
+    @property
     def pooled(self) -> dict[int, int]:
         """By place, the code of the rare levels."""
         return {column: list(levels).index(None) for column, levels in self.levels.items() if None in levels}

@@ -13,8 +13,8 @@ from sklearn.utils.parallel import Parallel, delayed
 from zmixfw.arrays import Array
 from zmixfw.compute.rows import MemoryRows, cut
 from zmixfw.compute.threads import hold_blas
+from zmixfw.data.opening import rows_in_memory
 from zmixfw.data.schema import check_weights
-from zmixfw.diagnostics.problems import rows_in_memory
 from zmixfw.estimators.mixture import Mixture
 from zmixfw.estimators.progress import progress_bar
 from zmixfw.fitting.fitted import Fitted
@@ -70,7 +70,7 @@ def compare_counts(
     rng = check_random_state(estimator.random_state if random_state is None else random_state)
     seeded = clone(estimator).set_params(random_state=rng.randint(2**31))
     fits = [clone(seeded).set_params(n_kernels=count).fit(X, sample_weight=weights) for count in counts]
-    rows = rows_in_memory(fits[0].fitted_, X)
+    rows = rows_in_memory(fits[0].fitted_.schema, X)
     rows = rows if weights is None else rows.repeat(weights.astype(int), axis=0)
     lines = [_figures(fit, X, weights, rows) for fit in fits]
     table = {name: np.array([line[name] for line in lines]) for name in lines[0]}

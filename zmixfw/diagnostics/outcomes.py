@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from zmixfw.arrays import Array
+from zmixfw.data.opening import rows_in_memory
 from zmixfw.data.schema import check_weights, is_marker
 from zmixfw.data.source import as_column, checked_partition
-from zmixfw.diagnostics.problems import fitted_of, rows_in_memory
+from zmixfw.diagnostics.problems import fitted_of
 
 MAX_LEVELS = 100
 
@@ -36,7 +37,7 @@ def outcome_means(estimator: Any, X: Any, outcome: Any, sample_weight: Any = Non
         array([ 2., 15.])
     """
     fitted = fitted_of(estimator)
-    posterior = fitted.predictor.kernel_posterior(rows_in_memory(fitted, X))
+    posterior = fitted.predictor.kernel_posterior(rows_in_memory(fitted.schema, X))
     is_known, values, levels = _read(outcome, len(posterior))
     given = check_weights(checked_partition(posterior, None, sample_weight).weights)
     counts = np.ones(len(posterior)) if given is None else given

@@ -2,13 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from zmixfw.arrays import Array
 from zmixfw.data.opening import open_source
-from zmixfw.data.source import LocalSource
 from zmixfw.engine import Member, Problem
 from zmixfw.fitting.fitted import Fitted
 from zmixfw.fitting.training import continuation
@@ -19,14 +16,6 @@ def fitted_of(estimator: Any) -> Fitted:
     if not isinstance(fitted := getattr(estimator, "fitted_", None), Fitted):
         raise TypeError(f"This needs a MixtureClassifier or a Mixture, not a {type(estimator).__name__}.")
     return fitted
-
-
-def rows_in_memory(fitted: Fitted, X: Any) -> Array:
-    """X as numbers (n, d)."""
-    if not isinstance(source := open_source(X), LocalSource):
-        raise ValueError("This needs rows in memory. Call their compute().")
-    fitted.schema.columns.check(source.template)
-    return np.asarray(fitted.schema.matrix(source.template), dtype=float)
 
 
 def problems_of(estimator: Any, X: Any, y: Any, sample_weight: Any) -> list[tuple[Problem, Member]]:

@@ -155,10 +155,7 @@ def _mapped_columns(model: EncodedModel) -> set[int]:
 def _labels(fitted: Fitted, estimates: Arrays) -> dict[str, list[str]]:
     model, columns = fitted.model, fitted.schema.columns
     names = [str(name) for name in columns.names]
-    levels = {
-        c: ["(rare levels)" if level is None else level for level in found]
-        for c, found in columns.levels.items()
-    }
+    levels = columns.shown_levels
     for column, place in model.encoding.spiked.items():
         names.append(names[column])
         levels[place] = [

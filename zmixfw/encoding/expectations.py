@@ -9,7 +9,6 @@ from zmixfw.arrays import Array, Arrays, slices, take
 from zmixfw.encoding.finding import Finding
 from zmixfw.encoding.table import Encoding
 from zmixfw.kernels import Kernel
-from zmixfw.kernels.categorical import Spikes
 from zmixfw.kernels.shortcuts import evaluator_for
 
 NODES, MASSES = np.polynomial.hermite_e.hermegauss(15)
@@ -42,11 +41,8 @@ def _kernel_means(encoding: Encoding, kernel: Kernel, params: Arrays, Z: Array, 
             nodes = means[rows, column, None] + deviations[:, None] * NODES
             cells = finding.decoded(nodes, to_values=False)
             means[rows, column] = (cells if finding.heaps else cells.clip(*encoding.ends[:, column])) @ MASSES
-    first = 0
-    for column in encoding.spiked:
+    for column, ((*at_spikes, elsewhere),) in encoding.spike_shares(params).items():
         spikes = list(encoding.findings[column].spikes)
-        *at_spikes, elsewhere = params[Spikes.parameter][0, first : first + len(spikes) + 1]
-        first += len(spikes) + 1
         means[:, column] = np.dot(at_spikes, spikes) + elsewhere * means[:, column]
     return means[:, : gaps.shape[1]]
 

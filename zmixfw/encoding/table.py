@@ -7,9 +7,10 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from zmixfw.arrays import Array, ranges_of
+from zmixfw.arrays import Array, Arrays, ranges_of
 from zmixfw.compute.rows import Batch
 from zmixfw.encoding.finding import Finding
+from zmixfw.kernels import Spikes
 from zmixfw.survey import Survey
 
 SIGNS = np.array([[1], [-1]])
@@ -83,6 +84,15 @@ class Encoding:
             column: finding
             for column, finding in self.findings.items()
             if finding.heaps or (finding.is_discrete and not finding.is_categorical)
+        }
+
+    def spike_shares(self, params: Arrays) -> dict[int, Array]:
+        """By column, each kernel's probability (M, any) of each point mass, and last of any other value."""
+        sizes = [len(self.findings[column].spikes) + 1 for column in self.spiked]
+        ends = np.cumsum(sizes)
+        return {
+            column: params[Spikes.parameter][:, end - size : end]
+            for column, size, end in zip(self.spiked, sizes, ends, strict=True)
         }
 
     def encode(self, X: Array) -> Array:

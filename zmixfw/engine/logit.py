@@ -55,6 +55,7 @@ class LogitStep:
     gate: Gate
     constraint: Constraint
     frozen: frozenset[str]
+    has_shaped_weights: bool
     rows: Array
 
     def __call__(self, state: State) -> tuple[Array, Array]:
@@ -63,10 +64,9 @@ class LogitStep:
         slopes, ridges = old.params[SLOPES], np.append(np.zeros(n_classes), self.gate.ridges)
         gradient = state.statistics[GRADIENT] - ridges * np.hstack([old.weights, slopes])
         curvature = state.statistics[CURVATURE] + np.diag(ridges)
-        is_shaped = self.constraint.defines("log_prior", "update") and "weights" not in self.frozen
-        is_free = [not is_shaped and "weights" not in self.frozen, SLOPES not in self.frozen]
+        is_free = [not self.has_shaped_weights and "weights" not in self.frozen, SLOPES not in self.frozen]
         step = _newton(curvature, gradient, np.repeat(is_free, [n_classes, slopes.shape[1]]))
-        shaped = self._shaped_weights(state) if is_shaped else old.weights
+        shaped = self._shaped_weights(state) if self.has_shaped_weights else old.weights
         reach = self._reach(step + _change(old, shaped, slopes))
         for share in np.log1p(reach) / reach * 0.5 ** np.arange(MAX_HALVINGS):
             weights = old.weights + share * (shaped - old.weights)

@@ -149,6 +149,11 @@ class Problem:
         """Whether covariates or soft labels give rows of one label different weights."""
         return self.gate is not None or self.survey.soft is not None
 
+    @property
+    def has_shaped_weights(self) -> bool:
+        """Whether a prior or the scheme's own update keeps the weights from being plain shares."""
+        return self.constraint.defines("log_prior", "update") and "weights" not in self.frozen
+
     @cached_property
     def free_domains(self) -> Domains:
         domains = self.kernel.domains().items()
@@ -233,7 +238,8 @@ class Problem:
         old = state.point
         params, weights = self.kernel_step(state, partial(self._over_rows, old), step_size), old.weights
         if self.gate:
-            weights, slopes = LogitStep(self.gate, self.constraint, self.frozen, self.survey.X)(state)
+            step = LogitStep(self.gate, self.constraint, self.frozen, self.has_shaped_weights, self.survey.X)
+            weights, slopes = step(state)
             params = {**params, SLOPES: slopes}
         elif "weights" not in self.frozen:
             weights = self.constraint.update(weights, state.counts)

@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from zmixfw.arrays import Array
 from zmixfw.backends import Backend
 from zmixfw.data.frames import is_frame
-from zmixfw.data.opening import open_source
+from zmixfw.data.opening import in_memory, open_source
 from zmixfw.data.schema import is_marker
 from zmixfw.data.soft_labels import SoftLabels
-from zmixfw.data.source import LocalSource, Partition, Source, as_column
+from zmixfw.data.source import Partition, Source, as_column
 from zmixfw.encoding import Finding
 from zmixfw.estimators.renamed import check_option_names
 from zmixfw.fitting.fitted import Fitted
@@ -211,10 +211,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _rows(self, X: Any, y: Any = None) -> tuple[Source, Array, Array | None]:
         """The source, with all its rows as numbers, and their class numbers if y is given."""
         source, schema = self._open(X, y), self.fitted_.schema
-        if not isinstance(source, LocalSource):
-            raise ValueError("This needs rows in memory. Call compute(), or apply it with map_partitions.")
-        labels = None if source.whole.y is None else schema.labels(source.whole.y)
-        return source, np.asarray(self._reader()(source.whole.X), dtype=float), labels
+        whole = in_memory(source)
+        labels = None if whole.y is None else schema.labels(whole.y)
+        return source, np.asarray(self._reader()(whole.X), dtype=float), labels
 
     def _is_handful(self, X: Any) -> bool:
         """Whether X is a few rows that need none of the usual checks, which would take most of the time."""

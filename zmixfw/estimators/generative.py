@@ -16,20 +16,18 @@ from zmixfw.data.frames import as_frame, is_frame
 from zmixfw.data.opening import open_source
 from zmixfw.data.schema import Schema
 from zmixfw.data.source import Partition
-from zmixfw.estimators import streams
+from zmixfw.estimators import streams, warm_starts
 from zmixfw.estimators.base import Estimator, fitted_attribute
 from zmixfw.estimators.progress import Callback, Watch, part_names
 from zmixfw.fitting import setup
 from zmixfw.fitting.fitted import Fitted
-from zmixfw.fitting.preparation import beside_covariates, beside_text, check_preprocess
-from zmixfw.inspection.outliers import warm_start
+from zmixfw.fitting.preparation import check_preprocess
 from zmixfw.inspection.summary import Summary, summarise
-from zmixfw.kernels import AnyGaussian, Kernel
+from zmixfw.kernels import Kernel
 from zmixfw.part import check_number
 from zmixfw.registry import resolve
 from zmixfw.selection.clusters import criteria
-from zmixfw.selection.request import Request, SearchSpace, usual_family
-from zmixfw.survey import Survey
+from zmixfw.selection.request import Request, SearchSpace
 from zmixfw.trainers import Trainer
 
 USUAL_TOL = 1e-6
@@ -142,11 +140,9 @@ class Generative(Estimator):
                     schema, columns=attrs.evolve(last.schema.columns, missing=schema.columns.missing)
                 )
             survey = schema.survey(source.rows(schema.batches))
-            if last and _still_suits(last, options, survey):
+            if last and warm_starts.suits(last, options, survey):
                 choice = None if options.n_kernels else last.choice
-                parts = {"kernel": choice.kernel, "constraint": choice.constraint} if choice else {}
-                size = options.n_kernels or last.n_kernels
-                options = options.replace(init=warm_start(last, survey), n_kernels=size, **parts)
+                options = warm_starts.continuing(last, options, survey, choice)
             options = _seeded(options, X, sample_weight, schema)
             fitted = self._watch(callback).train(options, schema, survey, [])
         self.fitted_ = attrs.evolve(fitted, choice=choice) if choice else fitted
@@ -295,22 +291,6 @@ class Generative(Estimator):
         return criteria.totals(self._open(X, y, sample_weight), self.fitted_, entropy=True).bic(
             self.n_parameters_
         )
-
-
-def _still_suits(last: Fitted, options: Request, survey: Survey) -> bool:
-    """Whether to go on from the last fit. What other or far fewer rows settled may not hold."""
-    has_grown = survey.totals.sum() >= 1.5 * last.seen.totals.sum()
-    if not options.n_kernels and (has_grown or last.refined):  # only a search makes a refined model
-        return False
-    if not isinstance(options.kernel, AnyGaussian) or len(survey.totals) > 2:
-        return True
-    if last.model.encoding.has_new_level(survey.X):
-        return False
-    if last.choice and not options.n_kernels:
-        return True
-    family = beside_covariates(usual_family(options, survey), options.constraint, survey)
-    family = beside_text(family, last.schema.columns).resolved(survey).kernel
-    return family.supports(len(survey.names)) == last.model.supports
 
 
 def _seeded(options: Request, X: Any, weights: Any, schema: Schema) -> Request:

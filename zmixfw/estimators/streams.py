@@ -1,6 +1,9 @@
 """Absorbing a batch: a step of stepwise EM, or a fresh fit whenever the stream outgrows its model."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 import attrs
 import numpy as np
@@ -8,17 +11,19 @@ import numpy as np
 from zmixfw.compute.rows import Batch, MemoryRows, Rows, cut
 from zmixfw.data.columns import merge_levels
 from zmixfw.data.schema import Schema
-from zmixfw.data.source import Source
+from zmixfw.data.source import Source, fold
 from zmixfw.encoding import EncodedModel
 from zmixfw.engine.stepwise import absorb
 from zmixfw.fitting import setup
 from zmixfw.fitting.fitted import Fitted, Stream
 from zmixfw.fitting.seen import Seen
 from zmixfw.fitting.training import continuation, result
-from zmixfw.inspection.outliers import OrdinaryRows, OutlierTest, draws
+from zmixfw.inspection.outliers import OutlierTest, draws
 from zmixfw.selection.request import Request, select
 from zmixfw.survey import Survey
 from zmixfw.survey.sketch import SAMPLE_ROWS, Sketch, sketch
+
+T = TypeVar("T")
 
 WARM_UP_ROWS = 4096
 WARM_UP_CLASS_ROWS = 256
@@ -73,7 +78,9 @@ def _with_levels(known: Schema, found: Schema) -> Schema:
 
 def _is_due(stream: Stream) -> bool:
     """Whether outliers have piled up, or the stream or a class was small and has doubled."""
-    now, then = (np.append(totals[:-1], totals.sum()) for totals in (stream.sketch.totals, stream.fitted))
+    now, then = (
+        np.append(totals[:-1], totals.sum()) for totals in (stream.sketch.totals, stream.fitted_totals)
+    )
     was_small = then < np.append(np.full(len(then) - 1, WARM_UP_CLASS_ROWS), WARM_UP_ROWS)
     has_doubled = (was_small & (now > 0) & (now >= 2 * then)).any()
     return bool(has_doubled or stream.outliers >= max(stream.patience * now[-1], MIN_OUTLIERS))
@@ -141,3 +148,25 @@ def _drawn_stream(fitted: Fitted) -> Stream | None:
         MemoryRows(cut(X, np.repeat([*range(model.n_classes), -1], sizes), None)), model.n_classes
     )
     return Stream(attrs.evolve(drawn, totals=totals), np.where(totals > 0, np.inf, 0))
+
+
+@attrs.frozen(eq=False)
+class OrdinaryRows(Rows):
+    """Rows without the outliers. There must be some."""
+
+    rows: Rows
+    test: OutlierTest
+
+    def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
+        total = self.rows.reduce(partial(_on_ordinary, self.test, function), lambda *pair: fold(merge, pair))
+        assert total is not None
+        return total
+
+    def joined(self) -> Rows:
+        return OrdinaryRows(self.rows.joined(), self.test)
+
+
+def _on_ordinary(test: OutlierTest, function: Callable[[Batch], T], batch: Batch) -> T | None:
+    if not (kept := ~test.is_outlier(batch)).any():
+        return None
+    return function(batch.take(kept))

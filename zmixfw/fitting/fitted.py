@@ -62,13 +62,13 @@ class Stream:
     """A bounded sample of a stream's rows, from which it can start again.
 
     Attributes:
-        fitted: (K + 1,), each class's weight at the last fit to that sample.
+        fitted_totals: (K + 1,), each class's weight at the last fit to that sample.
         outliers: The weight of the rows since then that the model could not account for.
         patience: The share of the stream that such rows must reach to call for another fit.
     """
 
     sketch: Sketch
-    fitted: Array
+    fitted_totals: Array
     outliers: float = 0.0
     patience: float = 0.01
 

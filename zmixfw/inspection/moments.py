@@ -7,7 +7,7 @@ from zmixfw.encoding import EncodedModel, Finding
 from zmixfw.encoding.expectations import decoded_moments
 from zmixfw.fitting.fitted import Fitted
 from zmixfw.inspection.profiles import profiles, rows_from
-from zmixfw.kernels import Kernel, Pool, Product, Spikes, TiedGaussian
+from zmixfw.kernels import Kernel, Pool, Product, TiedGaussian
 
 
 def holder(model: EncodedModel, name: str) -> tuple[Kernel, list[int]]:
@@ -54,11 +54,8 @@ def _exact(fitted: Fitted) -> tuple[list[int], Array, Array] | None:
     if found is None or isinstance(holder(model, "means")[0], Pool):
         return None
     columns, means, covariances = found[0], np.array(found[1]), np.array(found[2])
-    first = 0
-    for column in model.encoding.spiked:
+    for column, shares in model.encoding.spike_shares(model.params).items():
         values = np.array(list(model.encoding.findings[column].spikes))
-        shares = model.params[Spikes.parameter][:, first : first + len(values) + 1]
-        first += len(values) + 1
         if column in columns:
             place, others = columns.index(column), shares[:, -1]
             centres = np.column_stack([np.tile(values, (len(means), 1)), means[:, place]])

@@ -1,25 +1,16 @@
 """Rows that a fitted model cannot account for: wild ones, and the first of a new cluster."""
 
-from collections.abc import Callable
-from functools import partial
 from operator import add
-from typing import TypeVar
 
 import attrs
 import numpy as np
 
 from zmixfw.arrays import Array
 from zmixfw.compute.rows import Batch, Rows
-from zmixfw.data.source import fold
 from zmixfw.encoding import EncodedModel
 from zmixfw.fitting.fitted import Fitted
-from zmixfw.model import MixtureModel
-from zmixfw.survey import Survey
-
-T = TypeVar("T")
 
 DRAWS = 15
-MOVED_SHARE = 0.01
 
 
 def draws(fitted: Fitted, kernels: Array) -> Array | None:
@@ -72,39 +63,3 @@ class OutlierTest:
 
     def _weigh(self, batch: Batch) -> Array:
         return np.bincount(~self.is_outlier(batch), batch.weights, 2).astype(float)
-
-
-def warm_start(fitted: Fitted, survey: Survey) -> MixtureModel:
-    """The last model. If the new rows have moved away from it, every class may use every kernel again.
-
-    EM never revives a weight of 0, so a class could not otherwise reach a kernel that it now needs.
-    """
-    model = fitted.model
-    fitted.predictor.checked(survey.X)
-    is_outlier = OutlierTest.of(fitted).is_outlier(Batch(survey.X, survey.labels, None))
-    if survey.weights @ is_outlier < MOVED_SHARE * survey.weights.sum():
-        return model
-    weights = 0.99 * model.weights + 0.01 / model.n_kernels
-    return model.of(model, model.encoding, weights=weights, z=None)
-
-
-@attrs.frozen(eq=False)
-class OrdinaryRows(Rows):
-    """Rows without the outliers. There must be some."""
-
-    rows: Rows
-    test: OutlierTest
-
-    def reduce(self, function: Callable[[Batch], T], merge: Callable[[T, T], T]) -> T:
-        total = self.rows.reduce(partial(_on_ordinary, self.test, function), lambda *pair: fold(merge, pair))
-        assert total is not None
-        return total
-
-    def joined(self) -> Rows:
-        return OrdinaryRows(self.rows.joined(), self.test)
-
-
-def _on_ordinary(test: OutlierTest, function: Callable[[Batch], T], batch: Batch) -> T | None:
-    if not (kept := ~test.is_outlier(batch)).any():
-        return None
-    return function(batch.take(kept))

@@ -1,7 +1,7 @@
 """What a kernel's or a class's rows are like, in the user's columns, for any family."""
 
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -96,14 +96,14 @@ def profiles(fitted: Fitted, mixes: Array, X: Array | None = None) -> Profiles:
             centres = np.where(np.isfinite(exact), exact, centres)
     group_numbers, levels = np.arange(len(mixes)), np.full(centres[:-1].shape, None)
     overall, scales = np.tile(centres[-1], (len(mixes), 1)), np.tile(spreads[-1], (len(mixes), 1))
+    shown_levels = columns.shown_levels
     for column, support in enumerate(model.supports):
         if support.values == "seen":
             values, shares = _level_shares(fitted, column, rows, resp)
             favour = (shares[:-1] - shares[-1]) / np.sqrt(shares[-1] + 0.05) + 1e-3 * shares[:-1]
             best = favour.argmax(axis=1)
-            names: Any = columns.levels.get(column)
-            found = [f"{code:g}" if names is None else names[int(code)] for code in values[best]]
-            levels[:, column] = ["(rare levels)" if level is None else level for level in found]
+            names = shown_levels.get(column)
+            levels[:, column] = [f"{code:g}" if names is None else names[int(code)] for code in values[best]]
             centres[:-1, column], overall[:, column] = shares[group_numbers, best], shares[-1, best]
             spreads[:, column] = np.nan
             scales[:, column] = np.sqrt(overall[:, column] * abs(1 - overall[:, column]))

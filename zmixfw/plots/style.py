@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
 from zmixfw.arrays import Array
-from zmixfw.data.source import checked_partition
+from zmixfw.data.opening import rows_in_memory
 from zmixfw.text import printable
 
 LONGEST_LABEL = 28
@@ -25,12 +25,7 @@ def single(estimator: Any) -> Any:
 
 
 def numeric_rows(estimator: Any, X: Any) -> Array | None:
-    if X is None:
-        return None
-    if hasattr(X, "npartitions"):
-        raise ValueError("A picture needs rows in memory. Take a sample of them, and call its compute().")
-    estimator.columns_.check(X := checked_partition(X, None, None).X)
-    return np.asarray(estimator.columns_.encode(X), dtype=float)
+    return None if X is None else rows_in_memory(estimator.fitted_.schema, X)
 
 
 def axes(ax: Axes | None) -> Axes:

@@ -22,6 +22,11 @@ class Memory:
     sheet: str | None = None
     skip_rows: int | None = None
 
+    @property
+    def knows_the_file(self) -> bool:
+        """Whether it says how its table was written. Older models and those from Python do not."""
+        return self.format is not None
+
     def to_plain(self) -> dict[str, Any]:
         return attrs.asdict(self)
 

@@ -37,7 +37,7 @@ class Numbers(NamedTuple):
 
 def read_numbers(table: Table, names: Sequence[str], advice: str, memory: Memory | None = None) -> Numbers:
     """The named columns as floats, under one notation. `advice` goes with a cell that is no number."""
-    is_new = memory is None or memory.format is not None  # older models never doubted hundreds
+    is_new = memory is None or memory.knows_the_file  # older models never doubted hundreds
     memory = memory or Memory()
     words, notes = [*table.layout.missing, *memory.missing], list[str]()
     written = {name: _written(table.column(name), words) for name in names}

@@ -75,13 +75,13 @@ def _levels(table: Table, name: str, levels: Sequence[Any], memory: Memory, note
     exact = {str(level): level for level in levels}
     folded = {name_key(level): level for level in levels}
     # Older models took another spelling of a number for a new level, and so does text that is typed as such.
-    is_loose = memory.format is not None and not (column.kind is Kind.TEXT and memory.format == "parquet")
+    is_loose = memory.knows_the_file and not (column.kind is Kind.TEXT and memory.format == "parquet")
     by_value = {key: level for level in levels if is_loose and (key := _number_key(str(level))) is not None}
     blank = column.marks(words)
     # NA is a level of a model that learnt it from a typed column.
     spelt = blank & among(column.texts, exact) & ~column.marks(words, usual=False)
     if spelt.any():
-        is_level = column.kind is not Kind.UNTYPED or memory.format is not None
+        is_level = column.kind is not Kind.UNTYPED or memory.knows_the_file
         blank &= ~(spelt & is_level)
         if column.kind is Kind.UNTYPED:
             taken = "levels, as in training" if is_level else "missing, though the model has such levels"

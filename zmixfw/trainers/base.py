@@ -96,6 +96,5 @@ class Trainer(Part):
 def _successor(problem: Problem, state: State) -> Constraint | None:
     point = state.point
     # A prior can keep a weight up that no row asks for.
-    is_shaped = problem.constraint.defines("log_prior", "update") and "weights" not in problem.frozen
-    shares = normalise(state.counts, 0, point.weights) if is_shaped else point.weights
+    shares = normalise(state.counts, 0, point.weights) if problem.has_shaped_weights else point.weights
     return problem.constraint.successor(shares, point.r)
