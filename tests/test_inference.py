@@ -151,6 +151,21 @@ def test_rubins_intervals_cover_a_mean_and_a_slope():
     assert (abs(np.mean(covered, axis=0) - 0.95) < 0.045).all()  # 2.5 standard errors
 
 
+@pytest.mark.parametrize("has_text", [False, True])
+def test_the_default_imputations_of_a_skewed_column_keep_its_mean_and_slope(has_text):
+    """For y = exp(x/2 + e/2), the mean is exp(1/4), and by Stein's lemma the slope is half of that."""
+    rng = np.random.default_rng(0)
+    x, e = rng.normal(size=(2, 5000))
+    rows = pd.DataFrame(
+        {"x": x, "y": np.where(rng.logistic(size=5000) < 0.5 + x, np.nan, np.exp((x + e) / 2))}
+    )
+    if has_text:
+        rows.insert(0, "site", rng.choice(["a", "b"], 5000))
+    y = MixtureImputer(sample_posterior=True, random_state=0).fit_transform(rows)["y"]
+    assert y.mean() == pytest.approx(np.exp(1 / 4), rel=0.05)
+    assert stats.linregress(x, y).slope == pytest.approx(np.exp(1 / 4) / 2, rel=0.12)
+
+
 def test_each_seed_gives_one_imputation_which_a_saved_imputer_repeats(tmp_path):
     rows = survey(120)[["age", "sex", "score"]].mask(np.arange(360).reshape(-1, 3) % 7 == 0)
     first, second = (MixtureImputer(sample_posterior=True, random_state=seed).fit(rows) for seed in (0, 1))

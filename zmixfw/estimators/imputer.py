@@ -17,8 +17,8 @@ from zmixfw.data.opening import open_source
 from zmixfw.data.schema import Schema
 from zmixfw.estimators.mixture import Mixture
 from zmixfw.fitting.training import train_on
-from zmixfw.kernels import FactorAnalyser, FullGaussian
-from zmixfw.selection.clusters.layouts import MAX_MATRIX_COLUMNS
+from zmixfw.kernels import FORMS, FactorAnalyser, FullGaussian, Transformed
+from zmixfw.selection.clusters.layouts import MAX_MATRIX_COLUMNS, log_knots
 from zmixfw.selection.imputation import best_imputer
 from zmixfw.survey import Survey
 from zmixfw.survey.sketch import sketch
@@ -33,7 +33,8 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
         random_state, missing_values, preprocess: As in `MixtureClassifier`. If given, they replace the
             estimator's.
         sample_posterior: Draw each missing cell, from a model that was refitted to resampled rows. Each
-            `random_state` then gives one proper imputation, for Rubin's rules. Default: False.
+            `random_state` then gives one proper imputation, for Rubin's rules. With more than ten rows for
+            each column, AIC chooses that model, and may take logs of skewed columns. Default: False.
         keep_empty_features: Fill a column that had no value in `fit` with 0. Default: False, which drops it.
 
     Attributes:
@@ -148,15 +149,20 @@ def _refitted_to_a_resample(mixture: Mixture, survey: Survey) -> Mixture:
 
 def _candidates(survey: Survey, for_inference: bool) -> list[Mixture]:
     """The simplest first. One Gaussian regresses each column on the others, and its prior is a ridge."""
-    d = int((survey.n_levels == 0).sum())
+    numeric = np.flatnonzero(survey.n_levels == 0)
+    d = len(numeric)
     searched = Mixture("auto", max_kernels=12, criterion="aic", n_init=2, tol=1e-3)
     if not d:
         return [searched]
     if d > MAX_MATRIX_COLUMNS:
         families = [FactorAnalyser(n_factors=count) for count in (8, 24)]
         return [Mixture(1, kernel=family, tol=1e-4 * d, preprocess=False) for family in families]
-    # A ridge fills cells better, but it shrinks the slopes that an analysis would then estimate.
-    ridges = [1e-3] if for_inference and survey.totals.sum() > 10 * d else [1e-3, d / 2, 2 * d]
-    gaussians = [FullGaussian(prior_strength=rows, prior_sphericity=1) for rows in ridges]
+    forms = [FORMS[name]() for name in ("EEE", "VEE", "VVV")]
+    if for_inference and survey.totals.sum() > 10 * d:
+        # Draws need the whole distribution right, not just its mean. So the likelihood chooses.
+        logs = log_knots(survey.select(numeric))
+        on_logs = [Transformed(family=form, knots=logs) for form in forms if logs]
+        return [searched.set_params(kernel=[*forms, *on_logs])]
+    gaussians = [FullGaussian(prior_strength=rows, prior_sphericity=1) for rows in (1e-3, d / 2, 2 * d)]
     single = [Mixture(1, kernel=gaussian, tol=1e-3, preprocess=False) for gaussian in gaussians]
-    return [*single, searched.set_params(kernel=["EEE", "VEE", "VVV"])]
+    return [*single, searched.set_params(kernel=forms)]

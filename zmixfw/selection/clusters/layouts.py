@@ -124,8 +124,8 @@ class Layout:
             yield {"categories": {**self.categories, **few_valued}}
         if any(column.limits for column in columns.values()) and not is_sparse(columns):
             yield {"censored": True}
-        if skewed := skewed_ranges(survey):
-            yield {"logs": {place: _log_knots(low, high) for place, (low, high) in skewed.items()}}
+        if logs := log_knots(survey):
+            yield {"logs": logs}
         uneven = {place: column.finding.values for place, column in columns.items()}
         if ranks := {place: _rank_knots(values) for place, values in uneven.items() if len(values) > 2}:
             yield {"ranks": ranks}
@@ -218,9 +218,11 @@ class Layout:
         return f"{'columns' if names[1:] else 'column'} {', '.join(names[:NAMES_SHOWN])}{more}"
 
 
-def _log_knots(low: float, high: float) -> Array:
-    values = np.geomspace(low / 2, high * 2, LOG_KNOTS)
-    return np.array([values, np.log(values)])
+def log_knots(survey: Survey) -> dict[int, Array]:
+    """By place, knots that take the logarithm of each skewed column."""
+    ranges = skewed_ranges(survey).items()
+    grids = {place: np.geomspace(low / 2, high * 2, LOG_KNOTS) for place, (low, high) in ranges}
+    return {place: np.array([values, np.log(values)]) for place, values in grids.items()}
 
 
 def _rank_knots(values: Sequence[float]) -> Array:
