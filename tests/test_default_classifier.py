@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special
+from scipy.stats import special_ortho_group
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -61,6 +62,25 @@ def test_it_is_accurate_calibrated_and_says_what_it_chose(tmp_path):
     save(fitted, tmp_path / "model")
     np.testing.assert_array_equal(load(tmp_path / "model").predict_proba(X)[:, 1], chances)
     assert str(load(tmp_path / "model").choice_) == str(fitted.choice_)
+
+
+def test_two_models_that_each_see_half_of_the_truth_are_averaged(tmp_path):
+    """The classes differ in correlations, which suit Gaussians, and in a wave, which suits splines."""
+    rng, y = rng_of(0), np.arange(6000) % 2
+    correlated = rng.normal(size=(6000, 12))
+    correlated[y == 1] = (
+        correlated[y == 1] * np.geomspace(0.6, 1.6, 12) @ special_ortho_group.rvs(12, random_state=0)
+    )
+    X = np.column_stack([correlated, 2 * rng.integers(8, size=6000) + (y ^ (rng.random(6000) < 0.2))])
+    fitted = MixtureClassifier(random_state=0).fit(X[:1000], y[:1000])
+    probabilities = fitted.predict_proba(X[1000:])
+    assert sum(fitted.choice_.trials["chosen"]) == 2
+    assert "of the say" in str(fitted.choice_)
+    gaussians = MixtureClassifier(kernel="full", random_state=0).fit(X[:1000], y[:1000])
+    for alone in (gaussians.predict_proba(X[1000:]), fitted.fitted_.refined.class_posterior(X[1000:])):
+        assert log_loss(y[1000:], probabilities) < log_loss(y[1000:], alone) - 0.01
+    save(fitted, tmp_path / "model")
+    np.testing.assert_array_equal(load(tmp_path / "model").predict_proba(X[1000:]), probabilities)
 
 
 @pytest.mark.parametrize(("n_rows", "d"), [(200, 30), (60, 100)])

@@ -27,10 +27,11 @@ from zmixfw.kernels import AnyGaussian, Transformed
 from zmixfw.selection.classes import defaults
 from zmixfw.selection.classes.calibration import VOTES, greedy_weights
 from zmixfw.selection.classes.candidates import Candidate
-from zmixfw.selection.classes.choice import best_density_model, refit
+from zmixfw.selection.classes.choice import refit
 from zmixfw.selection.classes.folds import MAX_TUNING_ROWS, split_rows
 from zmixfw.selection.classes.proposer import Effort, Proposer
 from zmixfw.selection.classes.scorer import Scorer, Trial
+from zmixfw.selection.classes.winner import best_density_model
 from zmixfw.selection.hypotheses import without_needless_wild_cells
 from zmixfw.selection.request import select, usual_family
 from zmixfw.selection.search import search

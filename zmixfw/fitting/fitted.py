@@ -86,8 +86,9 @@ class Fitted:
         choice: Set if the estimator chose its own size.
         refined: Set if a second model was trained to tell the classes apart. It classifies, and does nothing
             else, since it does not describe the rows.
-        refined_share: The share of the rows that it has seen. `partial_fit` trains only `model`, which then
-            has the rest of the say in the class probabilities.
+        refined_share: Its weight in the class probabilities. `model` has the rest. `partial_fit` trains only
+            `model`, and so lowers this by the new rows' share.
+        temperatures: Those of `refined` and of `model`, before the two are averaged.
         checkpoint: Set if the fit was stopped.
         stream: Set after `partial_fit`. It is the only field that holds rows, and is never saved.
     """
@@ -105,6 +106,7 @@ class Fitted:
     choice: Choice | None = None
     refined: EncodedModel | None = None
     refined_share: float = 1.0
+    temperatures: tuple[float, float] = (1.0, 1.0)
     checkpoint: Checkpoint | None = None
     stream: Stream | None = None
 
@@ -127,6 +129,5 @@ class Fitted:
     @cached_property
     def predictor(self) -> Predictor:
         temperature = self.choice.temperature if self.choice else None
-        return Predictor(
-            self.model, self.seen, self.schema.columns.names, temperature, self.refined, self.refined_share
-        )
+        second = self.refined, self.refined_share, self.temperatures
+        return Predictor(self.model, self.seen, self.schema.columns.names, temperature, *second)

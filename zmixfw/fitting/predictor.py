@@ -25,6 +25,7 @@ class Predictor:
     temperature: float | None = None
     refined: EncodedModel | None = None
     refined_share: float = 1.0
+    temperatures: tuple[float, float] = (1.0, 1.0)
 
     def on(self, backend: Backend) -> "Predictor":
         refined = self.refined and backend.predicting(self.refined)
@@ -53,9 +54,9 @@ class Predictor:
         X, prior = self._varying(X), self.model.class_prior
         posterior = (self.refined or self.model).class_posterior(X)
         if self.refined_share < 1:
-            posterior = self.refined_share * posterior + (
-                1 - self.refined_share
-            ) * self.model.class_posterior(X)
+            both = zip((posterior, self.model.class_posterior(X)), self.temperatures, strict=True)
+            refined, plain = (tempered(log_likelihoods(each, prior), by, prior) for each, by in both)
+            posterior = self.refined_share * refined + (1 - self.refined_share) * plain
         if self.temperature is None:
             return posterior
         posterior = tempered(log_likelihoods(posterior, prior), self.temperature, prior)

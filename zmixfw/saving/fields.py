@@ -149,6 +149,7 @@ def _write_fitted(fitted: Fitted) -> Fields:
         "kernel": fitted.kernel,
         "refined": fitted.refined,
         "refined_share": fitted.refined_share,
+        "temperatures": list(fitted.temperatures),
         "members": [_write_member(member) for member in fitted.members],
         "n_kernels": fitted.n_kernels,
         "n_parameters": fitted.n_parameters,
@@ -180,6 +181,7 @@ def _read_fitted(f: Fields) -> Fitted:
         kernel=f["kernel"],
         refined=f["refined"],
         refined_share=f.get("refined_share", 1.0),
+        temperatures=tuple(f.get("temperatures", (1.0, 1.0))),
         members=[
             _read_member(member, model, span, len(ends))
             for member, span in zip(f["members"], spans, strict=True)

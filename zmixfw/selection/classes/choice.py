@@ -18,6 +18,7 @@ from zmixfw.selection.classes.candidates import Candidate
 from zmixfw.selection.classes.folds import MIN_ROWS, split_sample
 from zmixfw.selection.classes.proposer import Effort, Proposer
 from zmixfw.selection.classes.scorer import Scorer, Trial
+from zmixfw.selection.classes.winner import Winner, winner_of
 from zmixfw.selection.request import usual_family
 from zmixfw.selection.search import search
 from zmixfw.survey import Survey
@@ -52,28 +53,40 @@ class ClassifierSpace(NamedTuple):
 
         scorer = Scorer.of(schema, survey, split_sample(survey, options.seed))
         trials = search(self._proposer(options, scorer, survey).rounds(), scorer, options.report)
-        best = simplest_of_the_best(trials, scorer)
-        density_model = best_density_model(trials, scorer) if best.candidate.only_classifies else best
-        # It only describes the rows if another classifies, and one start is enough for that.
-        fitted = self._on_all_rows(density_model, options, schema, survey, may_average=density_model is best)
-        words = _describe(density_model, fitted)
-        if density_model is not best:
-            classifier = self._on_all_rows(
-                best, options.replace(journal=None), schema, survey, may_average=True
-            )
-            fitted = attrs.evolve(fitted, refined=classifier.refined)
-            words = f"{_describe(best, classifier)}; the rows are described by {words}"
-        chosen = density_model.candidate.options
-        is_averaged = fitted.n_kernels > density_model.n_kernels
+        winner = winner_of(trials, scorer)
+        fitted, words = self._refitted(winner, options, schema, survey)
+        chosen = winner.density_model.candidate.options
+        is_pooled = fitted.n_kernels > winner.density_model.n_kernels
+        is_chosen = [any(trial is voter for voter in winner.voters) for trial in trials]
         choice = Choice(
             description=words,
             kernel=chosen.kernel,
-            constraint=FixedZ(z=fitted.model.z) if is_averaged else chosen.constraint,
-            trials={**scorer.table(trials), "chosen": [trial is best for trial in trials]},
-            temperature=best.temperature,
-            error=scorer.error(best.probabilities),
+            constraint=FixedZ(z=fitted.model.z) if is_pooled else chosen.constraint,
+            trials={**scorer.table(trials), "chosen": is_chosen},
+            temperature=winner.temperature,
+            error=scorer.error(winner.probabilities),
         )
         return attrs.evolve(fitted, choice=choice)
+
+    def _refitted(
+        self, winner: Winner, options: Options, schema: Schema, survey: Survey
+    ) -> tuple[Fitted, str]:
+        """The winner on all the rows, and words for it."""
+        # One start is enough for a model that only describes the rows.
+        has_a_say = winner.classifier_share < 1
+        fitted = self._on_all_rows(winner.density_model, options, schema, survey, may_average=has_a_say)
+        words = _describe(winner.density_model, fitted)
+        if winner.classifier is None:
+            return fitted, words
+        options = options.replace(journal=None)
+        classifier = self._on_all_rows(winner.classifier, options, schema, survey, may_average=True)
+        fitted = attrs.evolve(fitted, refined=classifier.refined, refined_share=winner.classifier_share)
+        words = f"{_describe(winner.classifier, classifier)}; the rows are described by {words}"
+        if winner.is_average:
+            temperatures = winner.classifier.temperature, winner.density_model.temperature
+            fitted = attrs.evolve(fitted, temperatures=temperatures)
+            words += f", with {1 - winner.classifier_share:.0%} of the say in the classes"
+        return fitted, words
 
     def _proposer(self, options: Options, scorer: Scorer, survey: Survey) -> Proposer:
         options = options.replace(journal=None, report=silence, class_prior=None)
@@ -123,29 +136,6 @@ class ClassifierSpace(NamedTuple):
 def _is_family_open(options: Options) -> bool:
     """The names of frozen parameters belong to one family."""
     return isinstance(options.kernel, AnyGaussian) and not options.frozen
-
-
-def best_density_model(trials: list[Trial], scorer: Scorer) -> Trial:
-    """The best of the trials that are fitted to the rows, and not to their classes alone."""
-    generative = [trial for trial in trials if not trial.fits[0].refined]
-    return simplest_of_the_best(generative, scorer)
-
-
-def simplest_of_the_best(trials: list[Trial], scorer: Scorer) -> Trial:
-    """Of the trials whose loss is within noise of the least, the one with the fewest parameters.
-
-    Between equals in size, one model goes before two, and the user's units before normal scores.
-    """
-    best = min(trials, key=lambda trial: trial.loss)
-    one_row = 1 / scorer.n_held_out
-    close = [trial for trial in trials if trial.loss - best.loss <= max(scorer.noise(trial, best), one_row)]
-    return min(close, key=_complexity)
-
-
-def _complexity(trial: Trial) -> tuple[float, bool, bool, float]:
-    is_refined = trial.fits[0].refined is not None
-    size = np.inf if trial.candidate.only_classifies else trial.n_parameters  # a penalty blurs the count
-    return size, is_refined, trial.candidate.scale == "ranks", trial.loss
 
 
 def refit(trial: Trial, schema: Schema, survey: Survey, seed: int, copy: int) -> Fitted:

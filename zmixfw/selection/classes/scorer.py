@@ -155,11 +155,12 @@ class Scorer:
         errors = probabilities - self.labels / self.labels.sum(axis=1, keepdims=True)
         return float(self.weights @ (errors**2).sum(axis=1))
 
-    def noise(self, first: Trial, second: Trial) -> float:
-        """The standard error of the difference between their losses."""
-        differences = first.row_losses - second.row_losses
-        variance = self.weights @ (differences - self.weights @ differences) ** 2
-        return float(np.sqrt(variance / self.n_held_out))
+    def is_clearly_better(self, row_losses: Array, rival: Array) -> bool:
+        """Whether these losses (n,) are lower by more than a standard error, and by more than one row's."""
+        gains = rival - row_losses
+        gain = self.weights @ gains
+        standard_error = np.sqrt(self.weights @ (gains - gain) ** 2 / self.n_held_out)
+        return bool(gain > max(standard_error, 1 / self.n_held_out))
 
     def table(self, trials: list[Trial]) -> dict[str, list[object]]:
         return {
