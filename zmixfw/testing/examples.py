@@ -116,7 +116,7 @@ class Examples:
         n_kernels = part.implied_n_kernels() if isinstance(part, Constraint) else None
         least = max(len(classes), 1 + (not is_plain), kernel.tags.fewest_kernels)
         n_kernels = n_kernels or draw(least, max(least + (part is not kernel), 3))
-        supports = () if self.data else self._supports(draw, kernel, situation)
+        supports = () if self.data is not None else self._supports(draw, kernel, situation)
         if isinstance(example := self._drawn[seed % len(self._drawn)], LabelledData):
             rows, classes, n_kernels = example, np.arange(example.n_classes), example.n_clusters
         else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -31,6 +31,8 @@ MAX_MATRIX_COLUMNS = 100
 FEW_LEVELS = 12  # numbers with no more are tried as categories, and text with more is tried as noise
 LOG_KNOTS = 65
 NAMES_SHOWN = 5
+
+Change: TypeAlias = dict[str, Any]  # new values for some of a layout's fields
 
 
 @attrs.frozen(eq=False)
@@ -104,8 +106,8 @@ class Layout:
         layout = cls.first(survey, gaussian, constraint)
         return attrs.evolve(layout, ignored=(), categories={} if layout._n_measured else layout.categories)
 
-    def changes(self) -> Iterator[dict[str, Any]]:
-        """Changes of fields, to be tried one after another on top of the best layout so far."""
+    def changes(self) -> Iterator[Change]:
+        """The changes that are worth a try. Of two that set one field, the later counts."""
         survey = self.survey
         columns = {place: column for place, column in examine(survey).items() if place not in self.covariates}
         by_size = sorted(self.ignored, key=lambda column: survey.n_levels[column])
@@ -129,6 +131,9 @@ class Layout:
         uneven = {place: column.finding.values for place, column in columns.items()}
         if ranks := {place: _rank_knots(values) for place, values in uneven.items() if len(values) > 2}:
             yield {"ranks": ranks}
+
+    def changed(self, changes: Sequence[Change]) -> "Layout":
+        return attrs.evolve(self, **{name: value for change in changes for name, value in change.items()})
 
     def families(self) -> list[Family]:
         """One for each form that these columns can take, from the fewest parameters to the most."""

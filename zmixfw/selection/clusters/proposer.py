@@ -16,7 +16,7 @@ from zmixfw.init.methods import FOR_SEARCHES, Starter
 from zmixfw.init.split_merge import moves, removals, splits
 from zmixfw.init.starts import MOVES_TRIED, starting_resp
 from zmixfw.selection.clusters.criteria import NOISE
-from zmixfw.selection.clusters.layouts import Family, Layout
+from zmixfw.selection.clusters.layouts import Change, Family, Layout
 from zmixfw.selection.clusters.scorer import Candidate, Scorer, Trial
 from zmixfw.selection.search import Rounds
 
@@ -24,6 +24,7 @@ GROWTH = 1.5  # of the counts that are scanned, once they are not each tried
 FIRST_COUNTS = 4  # always get fresh starts
 DENSE_COUNTS = 6  # are scanned one by one
 LOOK_AHEAD = 3  # counts
+LAYOUT_ROUNDS = 2
 START_STEPS = 1
 LEADER_STEPS = 3
 MAX_BACKGROUND = 0.2  # one with a larger share of the rows is a flat cluster, and no noise
@@ -38,6 +39,7 @@ class Proposer:
     Attributes:
         trials: The best short fit so far, for each family and count.
         started: The counts that have had fresh starts.
+        kept_changes: The places, among the layout's changes, of those that `families` has.
     """
 
     scorer: Scorer
@@ -46,19 +48,23 @@ class Proposer:
     layout: Layout | None
     trials: dict[tuple[Family, int], Trial] = attrs.field(factory=dict)
     started: set[int] = attrs.field(factory=set)
+    kept_changes: set[int] = attrs.field(factory=set)
     _starters: dict[Family, Starter] = attrs.field(factory=dict)
 
     def rounds(self) -> Stage:
         yield from self._scan_counts(with_probes=True)
         if not self.trials:
             return
-        has_changed = False
-        if self.layout is not None:
-            has_changed = yield from self._change_layout(self.layout)
-        if has_changed:
-            yield from self._scan_counts(with_probes=False)
         yield from self._climb()
-        if self.layout is not None and not has_changed:
+        if self.layout is None:
+            return
+        changes = list(self.layout.changes())
+        for _ in range(LAYOUT_ROUNDS):
+            if not (yield from self._change_layout(self.layout, changes)):
+                break
+            yield from self._scan_counts(with_probes=False)
+            yield from self._climb()
+        if not self.kept_changes:
             yield from self._try_background(self.layout)
 
     def ranked(self, count: int | None = None) -> list[Trial]:
@@ -138,12 +144,12 @@ class Proposer:
             yield from self._try(self._offers(best.posterior, others))
             yield from self._go_on(self.ranked(count)[:1])
 
-    def _change_layout(self, layout: Layout) -> Rounds[Candidate, Trial, bool]:
-        """Try each change on the best clusters so far, and keep it if it wins. Return whether any did."""
-        first = layout
-        for change in first.changes():
-            changed, before = attrs.evolve(layout, **change), self.best
-            families = changed.families()
+    def _change_layout(self, first: Layout, changes: Sequence[Change]) -> Rounds[Candidate, Trial, bool]:
+        """Make or undo each change, on the best clusters so far, if that wins. Return whether any did."""
+        has_changed = False
+        for place in range(len(changes)):
+            kept, before = self.kept_changes ^ {place}, self.best
+            families = first.changed([changes[each] for each in sorted(kept)]).families()
             family = next((rival for rival in families if rival.form == before.family.form), families[-1])
             counts = [count for count in self.counts if count <= max(before.n_kernels, 2)]
             leaders = [trial for count in counts for trial in self.ranked(count)[:1]]
@@ -152,9 +158,9 @@ class Proposer:
             trials += yield [Candidate(family, trial.point, LEADER_STEPS) for trial in trials[:2]]
             if any(trial.rank[:2] < before.rank[:2] for trial in trials):
                 self._keep(trials)
-                layout, self.families = changed, families
+                self.kept_changes, self.families, has_changed = kept, families, True
                 self.started.clear()
-        return layout is not first
+        return has_changed
 
     def _climb(self) -> Stage:
         """Work on the best count and on its neighbours, until the best count stays where it is."""
