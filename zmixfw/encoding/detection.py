@@ -69,14 +69,15 @@ class Column(NamedTuple):
     """A column's finding, and what other readings of it need.
 
     Attributes:
-        tally: Its values other than point masses and heaps.
+        ends, has_rows: (2,), its outer values besides point masses and heaps, and whether rows gather there.
         limits: The heaps that its point masses at either end would be, if they were censored.
         heaps: The heaps that all its point masses would be, if they were read as intervals.
         levels: Its repeated values, if those are nearly all of its cells.
     """
 
     finding: Finding
-    tally: Tally
+    ends: Array
+    has_rows: Array
     limits: dict[float, Heap]
     heaps: dict[float, Heap]
     levels: tuple[float, ...]
@@ -96,10 +97,8 @@ def examine(survey: Survey) -> dict[int, Column]:
         is_decimal = ~(abs(multiples - multiples.round()) > 0.1).any(axis=0)
         has_zero = (X == 0).any(axis=0)
         wanted = (is_tied | is_decimal | has_zero) & (survey.n_levels == 0) & (survey.low < survey.high)
-        tallies = {column: Tally.of(survey, column) for column in np.flatnonzero(wanted).tolist()}
-        survey.memo["columns"] = {
-            c: _examined(tally) for c, tally in tallies.items() if len(tally.values) > 1
-        }
+        tallies = ((column, Tally.of(survey, column)) for column in np.flatnonzero(wanted).tolist())
+        survey.memo["columns"] = {c: _examined(tally) for c, tally in tallies if len(tally.values) > 1}
     columns: dict[int, Column] = survey.memo["columns"]
     return columns
 
@@ -135,7 +134,8 @@ def _examined(tally: Tally) -> Column:
         value: _widened(value, tally, rest) for value in values[is_heaped].tolist() if value not in limits
     }
     levels = values if len(values) == 2 else values[tally.is_repeated & (tally.coverage > 0.99)]
-    return Column(finding, rest, limits, inner | limits, tuple(levels.tolist()))
+    has_rows = rest.is_repeated[[0, -1]] | (len(rest.values) == 2)
+    return Column(finding, rest.values[[0, -1]], has_rows, limits, inner | limits, tuple(levels.tolist()))
 
 
 def _nearest_gaps(values: Array) -> Array:
@@ -240,12 +240,12 @@ def find_ends(
     """
     ranges, has_rows = np.array([survey.low, survey.high]), np.zeros((2, len(survey.low)), dtype=bool)
     for column, finding in findings.items():
-        tally = columns[column].tally
-        for side, end in enumerate((0, -1)):
-            if ranges[side, column] in finding.spikes:
-                ranges[side, column] = tally.values[end]
-            is_last = abs(tally.values[end] - ranges[side, column]) <= finding.tolerance
-            has_rows[side, column] = is_last and (tally.is_repeated[end] or len(tally.values) == 2)
+        examined = columns[column]
+        is_spike = np.isin(ranges[:, column], list(finding.spikes))
+        ranges[is_spike, column] = examined.ends[is_spike]
+        has_rows[:, column] = examined.has_rows & (
+            abs(examined.ends - ranges[:, column]) <= finding.tolerance
+        )
     low, high = ranges
     ends = np.array([np.where(low >= 0, 0, -np.inf), np.where(high <= 0, 0, np.inf)])
     for whole in (1, 100):

@@ -28,7 +28,7 @@ LARGEST_VALUE = 1e120
 class Sample(NamedTuple):
     """Distinct rows in the order of their hashes, each with the weight of all its copies.
 
-    `soft` has no columns, unless the labels are soft.
+    X has the precision of the rows. `soft` has no columns, unless the labels are soft.
     """
 
     keys: Array
@@ -68,13 +68,15 @@ def _class_rows(n_classes: int) -> int:
 
 def row_hashes(X: Array, labels: Array) -> Array:
     odd = np.random.PCG64(0).random_raw(X.shape[1] + 1) | np.uint64(1)
-    bits = np.where(np.isnan(X), np.inf, X + 0.0).view(np.uint64)  # one pattern for NaN, one for ±0
+    cells = np.add(X, 0.0, dtype=float)  # one pattern for ±0
+    cells[np.isnan(cells)] = np.inf  # and one for NaN
+    bits = cells.view(np.uint64)
     bits ^= bits >> np.uint64(32)
     return np.asarray(np.einsum("nd,d->n", bits, odd[1:]) + (labels + 2).astype(np.uint64) * odd[0])
 
 
 def _rows_of(batch: Batch) -> Sample:
-    X, soft = batch.X, np.empty((len(batch.labels), 0)) if batch.soft is None else batch.soft
+    X, soft = batch.cells, np.empty((len(batch.labels), 0)) if batch.soft is None else batch.soft
     keys = row_hashes(np.hstack([X, soft]) if soft.size else X, batch.labels)
     return Sample(keys, X, batch.labels, np.ones(len(keys)) if batch.weights is None else batch.weights, soft)
 
@@ -98,16 +100,17 @@ class Sketch:
     @classmethod
     def of(cls, batch: Batch, n_classes: int) -> "Sketch":
         rows = _rows_of(batch)
-        X, is_single = rows.X, batch.cells.dtype == np.float32
         keys, copies = np.unique(rows.keys, return_inverse=True)
         heavy = keys[np.bincount(copies, rows.weights) >= 0.99 * HEAVY_SHARE * rows.weights.sum()]
-        ranges = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0), np.asarray(np.isnan(X).any(axis=0))
+        low, high = ranges_of(rows.X).astype(float)
         return cls(
-            rows.thinned(SAMPLE_ROWS, _class_rows(n_classes)),
-            heavy,
-            rows.totals(n_classes),
-            *ranges,
-            is_single,
+            sample=rows.thinned(SAMPLE_ROWS, _class_rows(n_classes)),
+            heavy=heavy,
+            totals=rows.totals(n_classes),
+            low=low,
+            high=high,
+            missing=np.asarray(np.isnan(rows.X).any(axis=0)),
+            is_single=rows.X.dtype == np.float32,
         )
 
     def merge(self, other: "Sketch") -> "Sketch":
@@ -124,7 +127,7 @@ class Sketch:
             return self
         inner = np.sort(base.X, axis=0)
         places = np.outer([0.15, 0.85], np.count_nonzero(inner == inner, axis=0)).astype(int)
-        inner = np.take_along_axis(inner, places, axis=0)
+        inner = np.take_along_axis(inner, places, axis=0).astype(float)
         inner = np.where(inner[0] < inner[1], inner, ranges_of(base.X))
         bounds = inner.mean(axis=0) + REMOTE * np.diff(inner, axis=0) * [[-1], [1]]
         if not len(self.heavy) and not _is_remote(np.array([self.low, self.high]), bounds).any():
@@ -158,7 +161,7 @@ class Sketch:
         share = self.sample.weights.sum() / self.totals.sum()
         _, X, labels, weights, soft = self.sample.take(order).scaled_to(self.totals * share)
         return Survey(
-            X=X,
+            X=X.astype(float, copy=False),
             labels=labels,
             weights=weights,
             totals=self.totals,

@@ -115,7 +115,9 @@ class Survey:
         """The sample less its column means, with 0 in missing cells, and each column's variance."""
         centred = self.X - observed_mean(self.X, self.weights[:, None])
         centred[:, self.low == self.high] = 0
-        return np.where(np.isnan(centred), 0, centred), observed_mean(centred**2, self.weights[:, None])[0]
+        variances = observed_mean(centred**2, self.weights[:, None])[0]
+        centred[np.isnan(centred)] = 0
+        return centred, variances
 
 
 def extra_squares(intervals: Mapping[int, Array], X: Array) -> Array:

@@ -18,18 +18,18 @@ def within_covariance(survey: Survey, groups: Array, noise: Array, *, full: bool
     `noise` (d,) is the variance that rounding adds to each column.
     """
     weights = survey.weights[:, None]
-    centred, totals = survey.centred()
-    cells = np.where(np.isnan(survey.X), np.nan, centred)
+    residuals, totals = survey.centred()
+    residuals[np.isnan(survey.X)] = np.nan
     group_numbers = np.unique(groups, return_inverse=True)[1]
     members = csr_array((survey.weights, group_numbers, np.arange(len(group_numbers) + 1)))
-    residuals = cells - observed_mean(cells, members)[group_numbers]
+    residuals -= observed_mean(residuals, members)[group_numbers]
     residuals *= np.sqrt(_discounts(observed_mean(residuals**2, members) + noise, members.sum(axis=0)))[
         group_numbers
     ]
     variances = observed_mean(residuals**2, weights)[0]
     # A column with no spread within groups borrows a scale from its overall spread, or else from its size.
     span = survey.high - survey.low
-    overall = np.where(totals > 0, totals, span**2 / len(centred))
+    overall = np.where(totals > 0, totals, span**2 / len(residuals))
     borrowed = np.where(span > 0, 1e-2 * overall, 1e-6 * np.where(survey.low != 0, survey.low**2, 1))
     flat = variances <= 1e-26 * overall
     scale = np.where(flat, borrowed, variances)
