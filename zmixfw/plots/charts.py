@@ -45,17 +45,19 @@ def plot_choice(estimator: Any, *, ax: Axes | None = None) -> Axes:
             {"color": f"C{place}", "label": words} if place < NAMED_LINES else {"color": "0.8", "zorder": 1}
         )
         ax.plot(counts[line], scores[line], marker=".", linewidth=1, **style)
-    best = np.argmax(trials["chosen"]) if "chosen" in trials else scores.argmin()
-    ax.plot(counts[best], scores[best], "ko", markersize=12, fillstyle="none")
+    chosen = np.flatnonzero(trials["chosen"]) if "chosen" in trials else scores.argmin(keepdims=True)
+    ax.plot(counts[chosen], scores[chosen], "ko", markersize=12, fillstyle="none")
     ax.set_xscale("log")
     ticks = np.unique(counts)
     ticks = ticks[np.unique((6 * np.log(ticks)).astype(int), return_index=True)[1]]
     ax.set_xticks(ticks, map(str, ticks))
     ax.minorticks_off()
     # Hopeless models must not flatten the rest.
-    span = scores[(counts <= 3 * counts[best]) & np.isin(names, ranked[:NAMED_LINES])].max() - scores[best]
+    is_shown = (counts <= 3 * counts[chosen].max()) & np.isin(names, ranked[:NAMED_LINES])
+    least = scores[chosen].min()
+    span = max(*scores[is_shown], *scores[chosen]) - least
     if span > 0 and len(scores) > 10:
-        ax.set_ylim(scores[best] - 0.08 * span, scores[best] + 1.3 * span)
+        ax.set_ylim(least - 0.08 * span, least + 1.3 * span)
     ax.legend(fontsize="x-small")
     words = (
         measure.upper().replace("HALF", "half") if is_clustering else f"held-out {measure.replace('_', ' ')}"
