@@ -166,6 +166,13 @@ def test_the_default_imputations_of_a_skewed_column_keep_its_mean_and_slope(has_
     assert stats.linregress(x, y).slope == pytest.approx(np.exp(1 / 4) / 2, rel=0.12)
 
 
+@pytest.mark.parametrize(("preprocess", "takes_logs"), [("auto", True), (False, False)])
+def test_imputations_take_no_logs_without_preprocessing(preprocess, takes_logs):
+    X = np.exp(np.random.default_rng(0).normal(size=(200, 2)))
+    imputer = MixtureImputer(sample_posterior=True, preprocess=preprocess, random_state=0).fit(X)
+    assert (imputer.estimator_.model_.encoding.encode(X) != X).any() == takes_logs
+
+
 def test_each_seed_gives_one_imputation_which_a_saved_imputer_repeats(tmp_path):
     rows = survey(120)[["age", "sex", "score"]].mask(np.arange(360).reshape(-1, 3) % 7 == 0)
     first, second = (MixtureImputer(sample_posterior=True, random_state=seed).fit(rows) for seed in (0, 1))

@@ -80,9 +80,8 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
                 found = sketch(rows, 1)
             survey = schema.survey(rows, found.looked_over(rows))
             if self.estimator is None:
-                mixtures = [
-                    each.set_params(**settings) for each in _candidates(survey, self.sample_posterior)
-                ]
+                candidates = _candidates(survey, self.sample_posterior, may_take_logs=bool(self.preprocess))
+                mixtures = [each.set_params(**settings) for each in candidates]
                 mixture = mixtures[best_imputer([each.options() for each in mixtures], schema, survey)]
             mixture.fit(X, y, sample_weight)
             self.estimator_ = _refitted_to_a_resample(mixture, survey) if self.sample_posterior else mixture
@@ -147,7 +146,7 @@ def _refitted_to_a_resample(mixture: Mixture, survey: Survey) -> Mixture:
     return mixture.holding(attrs.evolve(fitted, choice=mixture.fitted_.choice))
 
 
-def _candidates(survey: Survey, for_inference: bool) -> list[Mixture]:
+def _candidates(survey: Survey, for_inference: bool, may_take_logs: bool) -> list[Mixture]:
     """The simplest first. One Gaussian regresses each column on the others, and its prior is a ridge."""
     numeric = np.flatnonzero(survey.n_levels == 0)
     d = len(numeric)
@@ -160,7 +159,7 @@ def _candidates(survey: Survey, for_inference: bool) -> list[Mixture]:
     forms = [FORMS[name]() for name in ("EEE", "VEE", "VVV")]
     if for_inference and survey.totals.sum() > 10 * d:
         # Draws need the whole distribution right, not just its mean. So the likelihood chooses.
-        logs = log_knots(survey.select(numeric))
+        logs = log_knots(survey.select(numeric)) if may_take_logs else {}
         on_logs = [Transformed(family=form, knots=logs) for form in forms if logs]
         return [searched.set_params(kernel=[*forms, *on_logs])]
     gaussians = [FullGaussian(prior_strength=rows, prior_sphericity=1) for rows in (1e-3, d / 2, 2 * d)]
