@@ -45,7 +45,7 @@ def plot_choice(estimator: Any, *, ax: Axes | None = None) -> Axes:
             {"color": f"C{place}", "label": words} if place < NAMED_LINES else {"color": "0.8", "zorder": 1}
         )
         ax.plot(counts[line], scores[line], marker=".", linewidth=1, **style)
-    chosen = np.flatnonzero(trials["chosen"]) if "chosen" in trials else scores.argmin(keepdims=True)
+    chosen = np.flatnonzero(trials["chosen"]) if "chosen" in trials else scores.argmin(axis=0, keepdims=True)
     ax.plot(counts[chosen], scores[chosen], "ko", markersize=12, fillstyle="none")
     ax.set_xscale("log")
     ticks = np.unique(counts)
