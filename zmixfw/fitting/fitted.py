@@ -128,6 +128,12 @@ class Fitted:
 
     @cached_property
     def predictor(self) -> Predictor:
-        temperature = self.choice.temperature if self.choice else None
-        second = self.refined, self.refined_share, self.temperatures
-        return Predictor(self.model, self.seen, self.schema.columns.names, temperature, *second)
+        return Predictor(
+            model=self.model,
+            seen=self.seen,
+            names=self.schema.columns.names,
+            temperature=self.choice.temperature if self.choice else None,
+            refined=self.refined,
+            refined_share=self.refined_share,
+            temperatures=self.temperatures,
+        )

@@ -54,8 +54,9 @@ class Predictor:
         X, prior = self._varying(X), self.model.class_prior
         posterior = (self.refined or self.model).class_posterior(X)
         if self.refined_share < 1:
-            both = zip((posterior, self.model.class_posterior(X)), self.temperatures, strict=True)
-            refined, plain = (tempered(log_likelihoods(each, prior), by, prior) for each, by in both)
+            of_refined, of_model = self.temperatures
+            refined = tempered(log_likelihoods(posterior, prior), of_refined, prior)
+            plain = tempered(log_likelihoods(self.model.class_posterior(X), prior), of_model, prior)
             posterior = self.refined_share * refined + (1 - self.refined_share) * plain
         if self.temperature is None:
             return posterior

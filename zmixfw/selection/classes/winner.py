@@ -39,15 +39,15 @@ class Winner(NamedTuple):
 def winner_of(trials: list[Trial], scorer: Scorer) -> Winner:
     """The best trial, unless an average of the best of each kind is clearly better."""
     best = _simplest_of_the_best(trials, scorer)
-    classifiers = [trial for trial in trials if trial.candidate.only_classifies]
-    if classifiers:
+    if classifiers := [trial for trial in trials if trial.candidate.only_classifies]:
+        density_model = best_density_model(trials, scorer)
         classifier = min(classifiers, key=lambda trial: trial.loss)
-        average = _average(best_density_model(trials, scorer), classifier, scorer)
+        average = _average(density_model, classifier, scorer)
         row_losses = scorer.row_losses(average.probabilities)
         if average.is_average and scorer.is_clearly_better(row_losses, best.row_losses):
             return average
-    if best.candidate.only_classifies:
-        return Winner(best_density_model(trials, scorer), best, 1.0, best.temperature, best.probabilities)
+        if best.candidate.only_classifies:
+            return Winner(density_model, best, 1.0, best.temperature, best.probabilities)
     return Winner(best, None, 0.0, best.temperature, best.probabilities)
 
 

@@ -148,7 +148,8 @@ class Proposer:
         """Make or undo each change, on the best clusters so far, if that wins. Return whether any did."""
         has_changed = False
         for place in range(len(changes)):
-            kept, before = self.kept_changes ^ {place}, self.best
+            before = self.best
+            kept = self.kept_changes ^ {place}
             families = first.changed([changes[each] for each in sorted(kept)]).families()
             family = next((rival for rival in families if rival.form == before.family.form), families[-1])
             counts = [count for count in self.counts if count <= max(before.n_kernels, 2)]
@@ -158,8 +159,9 @@ class Proposer:
             trials += yield [Candidate(family, trial.point, LEADER_STEPS) for trial in trials[:2]]
             if any(trial.rank[:2] < before.rank[:2] for trial in trials):
                 self._keep(trials)
-                self.kept_changes, self.families, has_changed = kept, families, True
+                self.kept_changes, self.families = kept, families
                 self.started.clear()
+                has_changed = True
         return has_changed
 
     def _climb(self) -> Stage:
