@@ -166,6 +166,18 @@ def test_the_default_imputations_of_a_skewed_column_keep_its_mean_and_slope(has_
     assert stats.linregress(x, y).slope == pytest.approx(np.exp(1 / 4) / 2, rel=0.12)
 
 
+def test_a_few_skewed_rows_get_imputations_with_a_lognormal_shape():
+    """The logarithm of the column is standard normal, so 95% of it lies within 1.96."""
+    logs = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = np.column_stack([rng.normal(size=300), np.exp(rng.normal(size=300))])
+        X[:150, 1] = np.nan
+        filled = MixtureImputer(sample_posterior=True, random_state=seed).fit_transform(X)
+        logs.append(np.log(filled[:150, 1]))
+    assert np.quantile(logs, [0.025, 0.5, 0.975]) == pytest.approx([-1.96, 0, 1.96], abs=0.3)
+
+
 @pytest.mark.parametrize(("preprocess", "takes_logs"), [("auto", True), (False, False)])
 def test_imputations_take_no_logs_without_preprocessing(preprocess, takes_logs):
     X = np.exp(np.random.default_rng(0).normal(size=(200, 2)))
